@@ -31,7 +31,7 @@ class Result:
     @property
     def ratio(self) -> float | None:
         """The best peer's figure over sprat's: above 1, sprat is ahead."""
-        others = ("sprat", *self.row.beside, *self.row.yardsticks)
+        others = ("sprat", *self.row.own, *self.row.yardsticks)
         peers = [figure for engine, figure in self.figures.items() if engine not in others]
         return min(peers) / self.figures["sprat"] if peers and "sprat" in self.figures else None
 

@@ -38,8 +38,8 @@ ENGINES = {name: one_run(loader) for name, loader in LOADERS.items()}
 def zoo_row(name: str, model: str, case: str, **fields: Any) -> Row:
     """`fields` are those of Row."""
     fields.setdefault("engines", ENGINES)
-    fields.setdefault("beside", ("tract", "ncnn"))
     fields.setdefault("tolerance", tolerance(model))
+    fields.setdefault("network", True)
     return Row(name, lambda _: Job(zoo.model(model), zoo.feeds(model, case)), **fields)
 
 

@@ -92,29 +92,29 @@ def tables(machine: dict[str, str], results: Results) -> str:
 
 
 def chart(results: Results) -> str:
-    """Ratios at one thread, on a logarithmic axis, with a tick at each row's target."""
-    shown = [r for r in results.values() if r.threads == 1 and r.ratio and "overall" in r.row.means]
+    """The networks' ratios at one thread, on a logarithmic axis, with a tick at each target."""
+    shown = [r for r in results.values() if r.threads == 1 and r.ratio and r.row.network]
     shown.sort(key=lambda result: -(result.ratio or 0))
     height = 18 * len(shown) + 50
 
     def x(ratio: float) -> float:
-        return round(290 + 70 * math.log2(max(ratio, 0.6)), 1)
+        return round(360 + 180 * math.log2(max(ratio, 0.6)), 1)
 
     parts = [f'<rect width="840" height="{height}" fill="white"/>']
-    for mark in (1, 2, 4, 8, 16, 32, 64):
+    for mark in (1, 1.5, 2, 3, 4):
         parts.append(f'<path d="M{x(mark)} 24V{height - 20}" stroke="#ccc"/>')
         parts.append(f'<text x="{x(mark)}" y="18" text-anchor="middle">{mark}x</text>')
     for index, result in enumerate(shown):
         ratio, target, y = result.ratio or 1, result.row.target or 1, 30 + 18 * index
         colour = "#2a7ab0" if ratio >= target else "#d98a2b"
         parts.append(
-            f'<text x="230" y="{y + 11}" text-anchor="end">{escape(result.row.name)}</text>'
+            f'<text x="210" y="{y + 11}" text-anchor="end">{escape(result.row.name)}</text>'
         )
         parts.append(f'<path d="M{x(1)} {y + 7}H{x(ratio)}" stroke="{colour}" stroke-width="12"/>')
         parts.append(f'<path d="M{x(target)} {y}v14" stroke="black" stroke-width="2"/>')
         parts.append(f'<text x="{x(max(ratio, target)) + 6}" y="{y + 11}">{ratio:.2f}</text>')
     caption = "times the fastest peer, one thread; the tick is the target"
-    parts.append(f'<text x="290" y="{height - 5}">{caption}</text>')
+    parts.append(f'<text x="360" y="{height - 5}">{caption}</text>')
     font = 'font-family="sans-serif" font-size="12"'
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 840 {height}" {font}>'
     return "\n".join([opening, *parts, "</svg>", ""])

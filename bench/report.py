@@ -75,8 +75,9 @@ def line(result: Result, engines: list[str]) -> str:
 def means(results: list[Result]) -> list[dict[str, Any]]:
     groups: dict[tuple[str, int], list[Result]] = defaultdict(list)
     for result in results:
-        for name in result.row.means:
-            groups[name, result.threads].append(result)
+        groups["all rows", result.threads].append(result)
+        if result.row.network:
+            groups["networks", result.threads].append(result)
     found = []
     for (name, threads), members in sorted(groups.items()):
         if ratios := [member.ratio for member in members if member.ratio]:

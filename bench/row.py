@@ -18,9 +18,6 @@ Run = Callable[[], Any]
 # and imports its library there. If it raises, the engine is left out, and the table says why.
 Engine = Callable[[Any, int], Run]
 
-NETWORKS = ("networks", "overall")
-OVERALL = ("overall",)
-
 
 @dataclass(frozen=True)
 class Row:
@@ -33,15 +30,15 @@ class Row:
     reference: Callable[[Any], Any] | None = None
     # The relative L2 distance from the reference past which an engine is not timed.
     tolerance: float = 1e-4
-    # Peers that are shown, but are not what the ratio is taken against.
-    beside: tuple[str, ...] = ()
+    # Other ways to run the row on sprat. Every other engine is a peer, and the fastest counts.
+    own: tuple[str, ...] = ()
     # Engines that do other work, to show a limit: they are neither checked nor part of the ratio.
     yardsticks: tuple[str, ...] = ()
     # "time": a warm run. "load": loading, and the first run's excess. "memory": the peak.
     measure: Literal["time", "load", "memory"] = "time"
     target: float | None = None
-    # The geometric means that the row counts towards.
-    means: tuple[str, ...] = ()
+    # A whole neural network, at the precision of its file.
+    network: bool = False
 
 
 def families() -> dict[str, list[Row]]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from bench.engines import LOADERS
 from bench.onnx_rows import decoding, zoo_row
-from bench.row import NETWORKS, Row
+from bench.row import Row
 
 STEPS = 32
 # ncnn has no inputs that change their shape.
@@ -16,8 +16,8 @@ def _row(model: str, **fields: Any) -> Row:
 
 
 ROWS = [
-    _row("whisper-decoder", target=2.0, means=NETWORKS),
-    _row("distilgpt2", target=1.3, means=NETWORKS),
-    _row("smollm2-q4", target=1.3, means=NETWORKS),
+    _row("whisper-decoder", target=2.0),
+    _row("distilgpt2", target=1.3),
+    _row("smollm2-q4", target=1.3),
     _row("t5-decoder", target=1.0),
 ]

@@ -18,7 +18,7 @@ ROWS = [
         model,
         case,
         engines=ENGINES,
-        beside=("onnxruntime",),
+        network=False,
         tolerance=5e-2,
         target=1.3,
     )

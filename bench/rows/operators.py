@@ -28,7 +28,7 @@ def _product_row(m: int, k: int, n: int, constant: bool = True) -> Row:
 
 
 ROWS = [
-    operator_row("call", _relu, beside=("tract", "ncnn"), target=2.0),
+    operator_row("call", _relu, target=2.0),
     _product_row(1, 768, 3072),
     _product_row(16, 384, 1536),
     _product_row(128, 768, 768),

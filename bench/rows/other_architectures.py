@@ -3,4 +3,4 @@
 from bench.onnx_rows import zoo_row
 
 NAMES = ("convnext", "densenet", "swin", "regnet", "inception", "ghostnet")
-ROWS = [zoo_row(name, name, "1", target=1.2, means=("other architectures",)) for name in NAMES]
+ROWS = [zoo_row(name, name, "1", target=1.2) for name in NAMES]

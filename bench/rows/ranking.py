@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench import engines
-from bench.row import OVERALL, Engine, Row, Run
+from bench.row import Engine, Row, Run
 
 Array = NDArray[Any]
 DEPTH = 128
@@ -157,7 +157,7 @@ def _float_row(name: str, count: int, shortest: int, longest: int) -> Row:
     }
     prepare = partial(_corpus, count, shortest, longest)
     every = {"sprat": _maxsim} | own | peers
-    return Row(name, prepare, every, _in_float64, 1e-6, tuple(own), target=2, means=OVERALL)
+    return Row(name, prepare, every, _in_float64, 1e-6, tuple(own), target=2)
 
 
 def _sparse(_: Path) -> tuple[Any, Any]:
@@ -223,7 +223,7 @@ ROWS = [
             "numpy": partial(_numpy, prepare=lambda b: np.unpackbits(b, axis=1).astype(np.float32)),
         },
         lambda job: _in_float64(_unpacked(job)),
-        beside=("sprat expression", "sprat on floats"),
+        own=("sprat expression", "sprat on floats"),
         target=2,
     ),
     Row(
@@ -234,7 +234,7 @@ ROWS = [
             "numpy": _numpy_hamming,
             "sprat expression": partial(_expression, "1 / (1 + sum(hamming(q, d), x))"),
         },
-        beside=("sprat expression",),
+        own=("sprat expression",),
         target=2,
     ),
     Row("sparse-dot", _sparse, {"sprat": _sparse_expression, "scipy": _scipy}),

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bench.onnx_rows import ENGINES, Job, Operator, operator_row, write_graph
-from bench.row import OVERALL, Row, Run
+from bench.row import Row, Run
 from bench.zoo import Feeds
 
 # Channels, the input's sides, and the output's.
@@ -63,7 +63,6 @@ def _row(mode: str, direction: str, layout: str) -> Row:
         reference=None if layout == "planar" else partial(_through_planar, mode, direction),
         yardsticks=("copying",),
         target=1.0 if mode == "nearest" else 4.0,
-        means=OVERALL,
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench import engines, zoo
-from bench.row import OVERALL, Row, Run
+from bench.row import Row, Run
 from bench.zoo import Unavailable, samples
 
 CHUNK, CONTEXT = 512, 64
@@ -82,7 +82,6 @@ def _silero_row(name: str, steps: int, callers: int, target: float) -> Row:
         lambda _: speech_chunks(steps, callers),
         {"sprat": _silero_on_sprat, **runners},
         target=target,
-        means=OVERALL,
     )
 
 
@@ -142,7 +141,6 @@ def _pulsed_row(name: str, pulse: int) -> Row:
         {"sprat": _pulsed_on_sprat, "tract": _pulsed_on_tract},
         reference=lambda job: job.expected,
         target=2.0,
-        means=OVERALL,
     )
 
 

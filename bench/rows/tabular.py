@@ -10,7 +10,7 @@ import numpy as np
 
 from bench.engines import LOADERS, Loader
 from bench.onnx_rows import Job, one_run
-from bench.row import OVERALL, Engine, Row, Run
+from bench.row import Engine, Row, Run
 from bench.zoo import Feeds
 
 ROWS_SCORED = 10_000
@@ -177,22 +177,32 @@ def _trainer(job: Pipeline, threads: int) -> Run:
     return partial(getattr(job.estimator, "predict_proba", job.estimator.predict), job.rows)
 
 
-def _lleaves(job: Pipeline, threads: int) -> Run:
+def _compile_with_lleaves(job: Pipeline) -> Any:
     import lleaves
 
     path = job.path.with_suffix(".txt")
     job.estimator.booster_.save_model(path)
     model = lleaves.Model(str(path))
     model.compile()
-    return partial(model.predict, job.rows.astype(np.float64), n_jobs=threads)
+    return model
+
+
+def _lleaves(job: Pipeline, threads: int) -> Run:
+    return partial(_compile_with_lleaves(job).predict, job.rows.astype(np.float64), n_jobs=threads)
+
+
+def _lleaves_single_rows(job: Pipeline, threads: int) -> Run:
+    model = _compile_with_lleaves(job)
+    rows = cycle(job.rows[:2000, None].astype(np.float64))
+    return lambda: model.predict(next(rows), n_jobs=1)
 
 
 def _row(name: str, train: Train, how: Any = _batch, maps: bool = False, **fields: Any) -> Row:
-    """The target is a ratio to ONNX Runtime. `others` are engines that are shown beside it."""
+    """`others` are peers that do not read the ONNX file."""
     others: dict[str, Engine] = fields.pop("others", {})
     engines = {peer: partial(how, loader) for peer, loader in PEERS.items()} | others
     prepare = partial(_prepare, train, maps)
-    return Row(f"tabular/{name}", prepare, engines, beside=tuple(others), **fields)
+    return Row(f"tabular/{name}", prepare, engines, **fields)
 
 
 def _lookup(count: int, folder: Path) -> Job:
@@ -222,21 +232,26 @@ def _lookup_row(count: int) -> Row:
 
 _boosted = partial(_xgboost, 300)
 ROWS = [
-    _row("xgboost", _boosted, others={"xgboost": _trainer}, target=5.0, means=OVERALL),
+    _row("xgboost", _boosted, others={"xgboost": _trainer}, target=5.0),
     _row(
         "lightgbm",
         _lightgbm,
         others={"lightgbm": _trainer, "lleaves": _lleaves},
         target=5.0,
-        means=OVERALL,
     ),
-    _row("forest", _forest, others={"sklearn": _trainer}, target=3.0, means=OVERALL),
+    _row("forest", _forest, others={"sklearn": _trainer}, target=3.0),
     _row("svm", _svm, others={"sklearn": _trainer}, target=2.0),
     _row("columns", _columns, others={"sklearn": _trainer}, target=2.0),
     _row("columns-with-maps", _columns, _last_map, maps=True, target=2.0),
     _row("text", _text, others={"sklearn": _trainer}, target=2.0),
     _row("xgboost-one-row", _boosted, _single_rows, target=2.0),
-    _row("lightgbm-one-row", _lightgbm, _single_rows, target=2.0),
+    _row(
+        "lightgbm-one-row",
+        _lightgbm,
+        _single_rows,
+        others={"lleaves": _lleaves_single_rows},
+        target=2.0,
+    ),
     _row("forest-one-row", _forest, _single_rows, target=2.0),
     _row("svm-one-row", _svm, _single_rows, target=2.0),
     _row("columns-one-row", _columns, _single_rows, target=2.0),

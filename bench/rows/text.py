@@ -1,7 +1,6 @@
 """Text encoders, on full batches of a given shape and on 32 padded sentences."""
 
 from bench.onnx_rows import zoo_row
-from bench.row import NETWORKS
 
 TARGETS = {
     "minilm/1x16": 1.6,
@@ -14,6 +13,6 @@ TARGETS = {
 OTHERS = ("distilbert/1x128", "t5-encoder/1x128")
 
 ROWS = [
-    *(zoo_row(name, *name.split("/"), target=x, means=NETWORKS) for name, x in TARGETS.items()),
+    *(zoo_row(name, *name.split("/"), target=x) for name, x in TARGETS.items()),
     *(zoo_row(name, *name.split("/"), target=1.0) for name in OTHERS),
 ]

@@ -1,7 +1,6 @@
 """Image models, on one photograph."""
 
 from bench.onnx_rows import zoo_row
-from bench.row import NETWORKS
 
 TARGETS = {
     "resnet18": 2.0,
@@ -15,6 +14,6 @@ TARGETS = {
 }
 
 ROWS = [
-    *(zoo_row(name, name, "1", target=target, means=NETWORKS) for name, target in TARGETS.items()),
+    *(zoo_row(name, name, "1", target=target) for name, target in TARGETS.items()),
     *(zoo_row(name, name, "1", target=1.0) for name in ("dinov2", "detr")),
 ]

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench import page
+from bench import page, report
 from bench.measure import Result, check
-from bench.row import Row
+from bench.row import Row, families
 
 RIGHT = np.array([3.0, 4.0])
 
@@ -35,7 +35,17 @@ def test_a_row_with_a_reference_checks_its_first_peer_too():
 
 def test_the_ratio_is_against_the_best_peer_that_counts():
     figures = {"sprat": 2.0, "slow": 8.0, "fast": 3.0, "shown": 1.0, "copying": 0.5}
-    assert result_of(figures, beside=("shown",), yardsticks=("copying",)).ratio == 1.5
+    assert result_of(figures, own=("shown",), yardsticks=("copying",)).ratio == 1.5
+
+
+def test_no_peer_and_no_network_is_left_out_of_the_figures():
+    rows = families()
+    assert all(name.startswith("sprat") for f in rows.values() for row in f for name in row.own)
+    networks = ["vision", "text", "speech", "decoding", "quantised", "other_architectures"]
+    assert all(row.network for family in networks for row in rows[family])
+    results = [result_of({"sprat": 1, "peer": 4}, network=True), result_of({"sprat": 1, "peer": 1})]
+    means = {mean["name"]: mean["mean"] for mean in report.means(results)}
+    assert means == pytest.approx({"networks": 4, "all rows": 2})
 
 
 def test_the_command_measures_a_row_and_names_what_it_left_out(tmp_path):
