@@ -44,7 +44,7 @@ typedef struct callback {
     fenv_t library_mode;
 } callback;
 
-/* Takes the GIL, and puts the floating-point mode back to Python's, which has denormals.
+/* Takes the GIL, and puts the floating-point mode back to Python's: products flush denormals.
  * `thread` is what gave the GIL up, or NULL if that is not known. */
 void callback_begin(callback *c, PyThreadState *thread);
 void callback_end(const callback *c);

@@ -68,6 +68,7 @@ static status fill_graph(const sprat_model *m, sprat_stage stage, bool tied, gra
         return fail_memory();
     }
     g->fast = m->source->precision == SPRAT_PRECISION_FAST;
+    g->plain = m->source->plain;
     builder b = {.graph = g};
     for (size_t i = 0; i < original->inputs.count; i++) {
         inputs[i] = add_input(&b, m->source, i, tied);
@@ -87,14 +88,14 @@ static status fill_graph(const sprat_model *m, sprat_stage stage, bool tied, gra
     }
     g->fingerprint = m->source->fingerprint;
     graph_prune(g);
-    if (stage >= SPRAT_STAGE_SIMPLIFIED && !m->source->plain) {
-        TRY(simplify(g));
+    if (stage >= SPRAT_STAGE_SIMPLIFIED) {
+        TRY(g->plain ? keep_intermediates_wide(g) : simplify(g));
     }
     if (stage < SPRAT_STAGE_LOWERED) {
         return SPRAT_OK;
     }
     TRY(expose_delays(g, delays));
-    return m->source->plain ? SPRAT_OK : lower(g);
+    return g->plain ? SPRAT_OK : lower(g);
 }
 
 static status make_graph(const sprat_model *m, sprat_stage stage, bool tied, graph **result,

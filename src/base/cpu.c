@@ -75,14 +75,14 @@ static void set_x87_control(uint16_t control) {
 }
 
 float_mode float_mode_enter(void) {
-    enum { TRAPS_MASKED = 0x1F80, FLUSH_TO_ZERO = 0x8000, DENORMALS_ARE_ZERO = 0x40 };
+    enum { TRAPS_MASKED = 0x1F80 };
     uint16_t x87 = 0;
     __asm__ volatile("fnstcw %0" : "=m"(x87));
     if (x87 != USUAL_X87_CONTROL) {
         set_x87_control(USUAL_X87_CONTROL);
     }
     float_mode saved = {.control = (uint64_t)x87 << 32 | _mm_getcsr()};
-    _mm_setcsr(TRAPS_MASKED | FLUSH_TO_ZERO | DENORMALS_ARE_ZERO | (saved.control & 0x3F));
+    _mm_setcsr(TRAPS_MASKED | (saved.control & 0x3F));
     return saved;
 }
 
@@ -91,6 +91,17 @@ void float_mode_leave(float_mode saved) {
     if (saved.control >> 32 != USUAL_X87_CONTROL) {
         set_x87_control((uint16_t)(saved.control >> 32));
     }
+}
+
+enum { FLUSH_TO_ZERO = 0x8000, DENORMALS_ARE_ZERO = 0x40 };
+
+bool flushes_denormals(void) {
+    return (_mm_getcsr() & FLUSH_TO_ZERO) != 0;
+}
+
+void set_flushes_denormals(bool flushes) {
+    const unsigned both = FLUSH_TO_ZERO | DENORMALS_ARE_ZERO;
+    _mm_setcsr((_mm_getcsr() & ~both) | (flushes ? both : 0));
 }
 
 #elif defined(__aarch64__)
@@ -102,11 +113,22 @@ static void detect_features(void) {
 #endif
 }
 
+enum { FLUSH_TO_ZERO = 1 << 24 };
+
+bool flushes_denormals(void) {
+    uint64_t control = 0;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(control));
+    return (control & FLUSH_TO_ZERO) != 0;
+}
+
+void set_flushes_denormals(bool flushes) {
+    __asm__ volatile("msr fpcr, %0" : : "r"((uint64_t)(flushes ? FLUSH_TO_ZERO : 0)));
+}
+
 float_mode float_mode_enter(void) {
-    const uint64_t flush_to_zero = 1U << 24;
     float_mode saved;
     __asm__ volatile("mrs %0, fpcr\n\tmrs %1, fpsr" : "=r"(saved.control), "=r"(saved.flags));
-    __asm__ volatile("msr fpcr, %0" : : "r"(flush_to_zero));
+    set_flushes_denormals(false);
     return saved;
 }
 

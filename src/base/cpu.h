@@ -33,9 +33,14 @@ int cpu_default_threads(void);
 /* Bytes of memory, or the cgroup's share of them, plus swap. */
 int64_t machine_memory(void);
 
-/* Sets round-to-nearest with denormals as zero and no traps, and returns the mode to restore. */
+/* Sets round-to-nearest with denormals and no traps, and returns the mode to restore. */
 typedef struct float_mode {
     uint64_t control, flags;
 } float_mode;
 float_mode float_mode_enter(void);
 void float_mode_leave(float_mode saved);
+
+/* Whether this thread takes denormals for zero, which spares products a slowdown of up to 100 times
+ * on some processors. Set it only between float_mode_enter() and float_mode_leave(). */
+bool flushes_denormals(void);
+void set_flushes_denormals(bool flushes);

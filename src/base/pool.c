@@ -44,7 +44,8 @@ typedef struct team {
     _Alignas(CACHE_LINE) _Atomic uint64_t gate;
     task_fn *fn;
     void *context;
-    const watch *watch; /* the caller's */
+    const watch *watch;     /* the caller's */
+    bool flushes_denormals; /* as the caller does */
     int size;
     atomic_bool stopping;
 
@@ -135,6 +136,7 @@ static void *work(void *argument) {
         if (gate & GATE_OPEN) {
             watch following;
             watch_follow(&following, t->watch);
+            set_flushes_denormals(t->flushes_denormals);
             run_tasks(t, (int)(self - t->members));
             watch_leave(&following);
             t->gate--;
@@ -214,6 +216,7 @@ static void run_all(thread_pool *pool, int64_t count, task_fn *fn, void *context
     t->fn = fn;
     t->context = context;
     t->watch = watch_current();
+    t->flushes_denormals = flushes_denormals();
     t->gate += GATE_JOB + GATE_OPEN;
     if (t->sleepers > 0) {
         wake_all(t);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ops/elementwise.h"
+#include "ops/exactness.h"
 #include "ops/pool.h"
 
 enum { RESIDUAL = 3, MOST_READERS = 4 };
@@ -42,7 +43,7 @@ static int map_axis(const inference *c, int input, int axis, int output) {
 
 const op op_fused_conv = {
     .name = "fused_conv",
-    .flags = OP_PITCHED_CHANNELS,
+    .flags = OP_FLUSHES_DENORMALS | OP_PITCHED_CHANNELS,
     .min_inputs = 2,
     .max_inputs = 4,
     .outputs = 1,
@@ -97,7 +98,7 @@ static void fuse_activation(builder *b, node *n) {
     const unary_function *f = n->attrs;
     conv_parts parts;
     if (f->kind < UNARY_NOT && feeds_only(n->inputs[0], n, &parts) &&
-        parts.attrs.fusion.activation.kind == UNARY_IDENTITY) {
+        parts.attrs.fusion.activation.kind == UNARY_IDENTITY && node_may_flush_denormals(n)) {
         parts.attrs.fusion.activation = *f;
         replace(b, n, &parts);
     }
@@ -110,7 +111,8 @@ static void fuse_residual(builder *b, node *n) {
     }
     for (int side = 0; side < 2; side++) {
         conv_parts parts;
-        if (feeds_only(n->inputs[side], n, &parts) && !parts.inputs[RESIDUAL]) {
+        if (feeds_only(n->inputs[side], n, &parts) && !parts.inputs[RESIDUAL] &&
+            node_may_flush_denormals(n)) {
             parts.inputs[RESIDUAL] = n->inputs[1 - side];
             parts.attrs.fusion.residual_last = parts.attrs.fusion.activation.kind != UNARY_IDENTITY;
             replace(b, n, &parts);
@@ -186,7 +188,8 @@ static void average_first(builder *b, node *n) {
     conv_parts parts;
     if ((a->kind == POOL_AVERAGE || a->kind == POOL_AVERAGE_WITH_PADDING) &&
         shrinks_without_padding(&a->window) && value_from(n->inputs[0], &op_conv) &&
-        feeds_only(n->inputs[0], n, &parts) && conv_is_pointwise(&parts)) {
+        feeds_only(n->inputs[0], n, &parts) && conv_is_pointwise(&parts) &&
+        !survey_conv(n->inputs[0]->producer).integers) {
         parts.inputs[0] = emit(b, &op_pool, a, parts.inputs, 1);
         replace(b, n, &parts);
     }

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "ops/elementwise.h"
+#include "ops/exactness.h"
 #include "ops/scaling.h"
 #include "ops/shape.h"
 
@@ -31,6 +32,7 @@ static int map_axis(const inference *c, int input, int axis, int output) {
 
 const op op_fused_matmul = {
     .name = "fused_matmul",
+    .flags = OP_FLUSHES_DENORMALS,
     .min_inputs = 2,
     .max_inputs = PRODUCT_INPUTS,
     .outputs = 1,
@@ -107,13 +109,42 @@ static bool has_one_row(const fused_matmul *m, const value *addend) {
     return true;
 }
 
+static bool sums_round(const fused_matmul *m) {
+    return !survey_matmul(m->inputs[PRODUCT_B], m->spec.matmul.transpose_b).integers;
+}
+
+static bool is_power_of_two(float x) {
+    int exponent = 0;
+    return fabsf(frexpf(x, &exponent)) == 0.5F;
+}
+
+static bool is_exactly_scaled(const fused_matmul *m) {
+    return is_power_of_two(m->spec.scale) && !m->inputs[PRODUCT_GAINS];
+}
+
+/* A bias is added in the same rounding as the scale, and before the residual. */
+static bool can_take_bias(const fused_matmul *m, const value *addend) {
+    const value *bias = m->inputs[PRODUCT_BIAS];
+    if (!is_linear(m) || !has_one_row(m, addend) || m->inputs[PRODUCT_RESIDUAL] ||
+        (bias && !(bias->constant && addend->constant))) {
+        return false;
+    }
+    return (!bias && is_exactly_scaled(m)) || sums_round(m);
+}
+
+/* Whether a factor that joins the scale rounds as it would on its own, or that cannot matter. */
+static bool can_take_factor(const fused_matmul *m) {
+    return is_linear(m) && !m->inputs[PRODUCT_RESIDUAL] &&
+           ((m->spec.scale == 1 && !m->inputs[PRODUCT_GAINS] && !m->inputs[PRODUCT_BIAS]) ||
+            sums_round(m));
+}
+
 static bool take_addend(builder *b, fused_matmul *m, const value *product, value *addend) {
     if (!fits_columns(m, product, addend)) {
         return false;
     }
     value **bias = &m->inputs[PRODUCT_BIAS];
-    if (is_linear(m) && has_one_row(m, addend) &&
-        (!*bias || ((*bias)->constant && addend->constant))) {
+    if (can_take_bias(m, addend)) {
         *bias = *bias ? emit_binary(b, BINARY_ADD, *bias, addend) : addend;
         return true;
     }
@@ -131,7 +162,7 @@ static void fuse_addition(builder *b, node *n) {
     }
     for (int side = 0; side < 2; side++) {
         fused_matmul m;
-        if (sole_product(n->inputs[side], &m) &&
+        if (sole_product(n->inputs[side], &m) && node_may_flush_denormals(n) &&
             take_addend(b, &m, n->inputs[side], n->inputs[1 - side])) {
             builder_replace(b, n->outputs[0], emit_fused_matmul(b, &m));
             return;
@@ -143,8 +174,13 @@ static void fuse_scale(builder *b, node *n) {
     float factor = 1;
     value *x = value_unscaled(n->outputs[0], &factor);
     fused_matmul m;
-    if (!x || !sole_product(x, &m) || !is_linear(&m) || m.inputs[PRODUCT_RESIDUAL] ||
-        !isnormal(m.spec.scale * factor)) {
+    if (!x || !sole_product(x, &m) || !can_take_factor(&m) || !isnormal(m.spec.scale * factor) ||
+        !node_may_flush_denormals(n)) {
+        return;
+    }
+    /* 49 times the reciprocal of 49 may not be 1. */
+    bool divides = ((const binary_attrs *)n->attrs)->kind == BINARY_DIV;
+    if (divides && !is_power_of_two(factor) && !sums_round(&m)) {
         return;
     }
     m.spec.scale *= factor;
@@ -154,24 +190,15 @@ static void fuse_scale(builder *b, node *n) {
     builder_replace(b, n->outputs[0], emit_fused_matmul(b, &m));
 }
 
-static bool is_finite(const tensor *t) {
-    for (int64_t i = 0; i < t->count; i++) {
-        if (!isfinite(((const float *)t->data)[i])) {
-            return false;
-        }
-    }
-    return true;
-}
-
 /* A constant for each column, as LayerScale has. */
 static void fuse_gains(builder *b, node *n) {
     for (int side = 0; side < 2 && ((const binary_attrs *)n->attrs)->kind == BINARY_MUL; side++) {
         value *gains = n->inputs[1 - side];
         fused_matmul m;
-        if (!gains->constant || !sole_product(n->inputs[side], &m) || !is_linear(&m) ||
-            m.inputs[PRODUCT_RESIDUAL] || m.inputs[PRODUCT_GAINS] ||
+        if (!gains->constant || !sole_product(n->inputs[side], &m) || m.inputs[PRODUCT_GAINS] ||
             !fits_columns(&m, n->inputs[side], gains) || !has_one_row(&m, gains) ||
-            !is_finite(gains->constant)) {
+            !tensor_is_finite(gains->constant) || !can_take_factor(&m) ||
+            !node_may_flush_denormals(n)) {
             continue;
         }
         m.inputs[PRODUCT_GAINS] = gains;
@@ -186,26 +213,10 @@ static void fuse_gains(builder *b, node *n) {
 static void fuse_activation(builder *b, node *n) {
     const unary_function *f = n->attrs;
     fused_matmul m;
-    if (f->kind < UNARY_NOT && sole_product(n->inputs[0], &m) && is_linear(&m)) {
+    if (f->kind < UNARY_NOT && sole_product(n->inputs[0], &m) && is_linear(&m) &&
+        node_may_flush_denormals(n)) {
         m.spec.activation = *f;
         builder_replace(b, n->outputs[0], emit_fused_matmul(b, &m));
-    }
-}
-
-static void absorb_operand_scale(builder *b, node *n) {
-    fused_matmul m;
-    if (!fused_matmul_of(n->outputs[0], &m)) {
-        return;
-    }
-    for (int side = PRODUCT_A; side <= PRODUCT_B; side++) {
-        float factor = 1;
-        value *x = value_unscaled(m.inputs[side], &factor);
-        if (x && value_sole_reader(m.inputs[side]) && isnormal(m.spec.scale * factor)) {
-            m.inputs[side] = x;
-            m.spec.scale *= factor;
-            builder_replace(b, n->outputs[0], emit_fused_matmul(b, &m));
-            return;
-        }
     }
 }
 
@@ -246,8 +257,6 @@ static void drop_joined_rows(builder *b, node *n) {
 }
 
 const rewrite matmul_epilogues[] = {
-    {&op_matmul, absorb_operand_scale}, {&op_fused_matmul, absorb_operand_scale},
-    {&op_binary, fuse_addition},        {&op_binary, fuse_scale},
-    {&op_binary, fuse_gains},           {&op_unary, fuse_activation},
-    {&op_reshape, drop_joined_rows},    {0},
+    {&op_binary, fuse_addition},  {&op_binary, fuse_scale},        {&op_binary, fuse_gains},
+    {&op_unary, fuse_activation}, {&op_reshape, drop_joined_rows}, {0},
 };

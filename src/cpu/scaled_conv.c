@@ -7,6 +7,7 @@
 #include "kernels/conv.h"
 #include "kernels/unary.h"
 #include "ops/elementwise.h"
+#include "ops/exactness.h"
 #include "ops/shape.h"
 
 /* The first piece of x is input 0. */
@@ -109,7 +110,7 @@ static status run(const step *s, const run_context *c) {
 
 static const op op_scaled_conv = {
     .name = "scaled_conv",
-    .flags = OP_PITCHED_CHANNELS,
+    .flags = OP_FLUSHES_DENORMALS | OP_PITCHED_CHANNELS,
     .min_inputs = 2,
     .max_inputs = VARIADIC,
     .outputs = 1,
@@ -140,7 +141,8 @@ static value *take_factor(value **x, binary_kind kind) {
     const node *n = sole_producer(*x, &op_binary);
     for (int side = 0; n && side < 2 && ((const binary_attrs *)n->attrs)->kind == kind; side++) {
         if (fact_same_shape(&n->inputs[side]->fact, &(*x)->fact) &&
-            is_per_channel(n->inputs[1 - side]->constant, &(*x)->fact)) {
+            is_per_channel(n->inputs[1 - side]->constant, &(*x)->fact) &&
+            node_may_flush_denormals(n)) {
             *x = n->inputs[side];
             return n->inputs[1 - side];
         }
@@ -178,7 +180,8 @@ static void fuse_scaling(builder *b, node *n) {
     }
     scaled_attrs attrs = {parts.attrs.conv, parts.attrs.fusion};
     const node *unary = sole_producer(x, &op_unary);
-    if (unary && ((const unary_function *)unary->attrs)->kind < UNARY_NOT) {
+    if (unary && ((const unary_function *)unary->attrs)->kind < UNARY_NOT &&
+        node_may_flush_denormals(unary)) {
         attrs.activation = *(const unary_function *)unary->attrs;
         x = unary->inputs[0];
     }

@@ -274,7 +274,7 @@ static status run(const step *s, const run_context *c) {
 
 static const op op_separable = {
     .name = "separable_conv",
-    .flags = OP_PITCHED_CHANNELS,
+    .flags = OP_FLUSHES_DENORMALS | OP_PITCHED_CHANNELS,
     .min_inputs = 2,
     .max_inputs = RESIDUAL + 1,
     .outputs = 1,

@@ -1,5 +1,6 @@
 #include "graph/evaluate.h"
 
+#include "base/cpu.h"
 #include "base/watch.h"
 #include "kernels/copy.h"
 
@@ -38,6 +39,17 @@ void step_arrange(step *s) {
     }
 }
 
+status step_prepare(step *s, arena *plan) {
+    const op *o = s->node->op;
+    if (!o->prepare) {
+        return SPRAT_OK;
+    }
+    set_flushes_denormals(o->flags & OP_FLUSHES_DENORMALS);
+    status prepared = o->prepare(s, plan);
+    set_flushes_denormals(false);
+    return prepared;
+}
+
 void view_copy(const view *to, const view *from, thread_pool *pool) {
     copy_strided(dtype_size(to->type), to->rank, to->shape, to->data, to->strides, from->data,
                  from->strides, pool);
@@ -65,14 +77,14 @@ static status run_arranged(step *s, const view *outputs, arena *work) {
     for (int i = 0; i < s->output_count; i++) {
         TRY(detach(&s->out[i], &outputs[i], work));
     }
-    if (o->prepare) {
-        TRY(o->prepare(s, work));
-    }
+    TRY(step_prepare(s, work));
     s->scratch = s->scratch_bytes ? arena_alloc(work, 1, s->scratch_bytes + 256) : NULL;
     if (s->scratch_bytes && !s->scratch) {
         return fail_memory();
     }
+    set_flushes_denormals(o->flags & OP_FLUSHES_DENORMALS);
     status ran = o->run(s, &(run_context){.heap = work});
+    set_flushes_denormals(false);
     TRY(watch_stops(0) ? watch_status() : ran);
     for (int i = 0; i < s->output_count; i++) {
         if (s->out[i].data != outputs[i].data) {
@@ -90,8 +102,12 @@ status node_evaluate(const node *n, const view *inputs, const view *outputs, are
     if (elements == 0) {
         return SPRAT_OK;
     }
-    step s = {n, n->attrs, .input_count = n->input_count, .output_count = n->output_count,
-              .threads = 1};
+    step s = {n,
+              n->attrs,
+              .input_count = n->input_count,
+              .output_count = n->output_count,
+              .threads = 1,
+              .plain = true};
     s.in = arena_copy(work, inputs, (size_t)n->input_count * sizeof(view));
     s.out = arena_copy(work, outputs, (size_t)n->output_count * sizeof(view));
     if (!s.in || !s.out) {

@@ -12,6 +12,9 @@ status node_infer(const node *n, const fact *const *inputs, fact *outputs, arena
 /* Calls the operator's `arrange`, or asks for row-major inputs if it has none. */
 void step_arrange(step *s);
 
+/* Calls the operator's `prepare`, if it has one. */
+status step_prepare(step *s, arena *plan);
+
 /* The output of an arranged OP_VIEW step, with its `data` if the input has any. */
 view step_viewed(const step *s);
 

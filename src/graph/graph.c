@@ -18,6 +18,7 @@ status graph_create(const graph *parent, graph **result) {
         g->dims = dim_pool_retain(parent->dims);
         g->depth = parent->depth + 1;
         g->fast = parent->fast;
+        g->plain = parent->plain;
     } else if (dim_pool_create(&g->dims) != SPRAT_OK) {
         mem_free(g);
         return SPRAT_ERROR_MEMORY;

@@ -62,6 +62,7 @@ struct graph {
     graph *root;    /* the outermost graph, which may be this one */
     int depth;      /* 0 unless it is a subgraph */
     bool fast;      /* products may round to 16 bits; subgraphs inherit it */
+    bool plain;     /* no fast algorithm may be used; they inherit that too */
     node *first, *last;
     int value_count;
     LIST(port) inputs;

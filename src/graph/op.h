@@ -48,7 +48,8 @@ typedef struct step {
     int input_count, output_count;
     int threads; /* the most workers that a run may use */
 
-    bool fast; /* the caller chose SPRAT_PRECISION_FAST */
+    bool fast;  /* the caller chose SPRAT_PRECISION_FAST */
+    bool plain; /* no fast algorithm may be used */
 
     int64_t offset;        /* set by a view's `arrange`: where its output starts, in elements */
     void *params;          /* set by `prepare`, from the plan's arena */
@@ -105,6 +106,8 @@ enum {
     OP_PITCHED = 1 << 7,
     /* The same for an operator that runs channels last, where only pixels may be spread out. */
     OP_PITCHED_CHANNELS = 1 << 8,
+    /* A product, convolution or recurrence: denormals count as zero in `prepare` and `run`. */
+    OP_FLUSHES_DENORMALS = 1 << 9,
 };
 
 enum { VARIADIC = -1, AXIS_NONE = -1 };

@@ -53,7 +53,7 @@ typedef enum gemm_tuning {
 } gemm_tuning;
 
 /* For constant weights, once, after the last fill. It changes B in its own memory, as far as the
- * CPU and the values allow. */
+ * CPU and the values allow. Denormals must be flushed. */
 void gemm_b_tune(gemm_b *b, gemm_tuning tuning);
 
 /* Whether gemm_b_unpack() gives back every bit that B was filled with. */

@@ -1,5 +1,6 @@
 /* The layout of the right operand of a matrix product. */
 #include "kernels/gemm_paired.h"
+#include "kernels/survey.h"
 
 enum {
     WIDEST_VECTOR = 16,
@@ -64,6 +65,26 @@ gemm_b gemm_b_pack(void *memory, int64_t depth, int64_t columns, const float *fr
     return b;
 }
 
+/* Marks the panels whose weights need the plain tile. Gives false if most do. Rounding keeps zeros
+ * and signs, so only integers need it then. */
+static bool find_plain_panels(const gemm_b *b, gemm_balance *balance, bool rounds) {
+    int64_t panels = ceil_div(b->columns, b->panel), plain = 0;
+    for (int64_t i = 0; i < panels; i++) {
+        int64_t columns = panel_columns(b, i * b->panel);
+        weight_survey survey = {0};
+        KERNELS_FOR(survey_kernels, b->isa)
+            ->add_columns(&survey, &(weight_columns){.data = panel_data(b, i * b->panel),
+                                                     .depth = b->depth,
+                                                     .columns = columns,
+                                                     .row_stride = round_up(columns, WIDEST_VECTOR),
+                                                     .column_stride = 1});
+        bool is_plain = survey.integers || (!rounds && (survey.one_signed || survey.zeros > 0));
+        balance->least_energies[i] = is_plain ? -1.0F : 0.0F;
+        plain += is_plain;
+    }
+    return 2 * plain <= panels;
+}
+
 void gemm_b_tune(gemm_b *b, gemm_tuning tuning) {
     bool rounds = tuning == GEMM_ROUNDED && cpu()->vnni;
     bool pairs = tuning != GEMM_PLAIN && cpu()->separate_add_pipes &&
@@ -80,12 +101,11 @@ void gemm_b_tune(gemm_b *b, gemm_tuning tuning) {
     balance->column_scales = balance->depth_scales + round_up(b->depth, WIDEST_VECTOR);
     balance->column_corrections = balance->column_scales + width;
     balance->least_energies = balance->column_corrections + width;
-    float_mode saved = float_mode_enter();
-    b->balance = PAIRED_KERNELS->balance_b(b, balance) ? balance : NULL;
+    bool suits = find_plain_panels(b, balance, rounds) && PAIRED_KERNELS->balance_b(b, balance);
+    b->balance = suits ? balance : NULL;
     if (rounds && b->balance) {
         ROUNDED_KERNELS->round_b(b);
     }
-    float_mode_leave(saved);
 }
 
 bool gemm_b_is_exact(const gemm_b *b) {

@@ -44,7 +44,8 @@ typedef struct raw_sums {
 typedef struct paired_kernels {
     int most_rows[TILE_VECTORS + 1]; /* by the number of vectors */
     tile_fn *multiply;               /* for one segment of balanced rows, from t->a[0] on */
-    /* Scales B in place and fills `balance`, or leaves B alone and gives false. */
+    /* Scales B in place and fills `balance`, or leaves B alone and gives false. A panel whose
+     * least energy is negative already stays unpaired. */
     bool (*balance_b)(const gemm_b *b, gemm_balance *balance);
     /* Fills up to BALANCED_GROUP rows of `to`, from row `first` on. `from` is [count][segments]. */
     void (*balance_a)(const gemm_b *b, const balanced_rows *to, int64_t first, int count,

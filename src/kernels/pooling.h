@@ -11,7 +11,7 @@ typedef struct pooling_run {
     int64_t y_step, x_step; /* from one output, and its window, to the next */
     const int64_t *offsets; /* of the first window's taps in x */
     int64_t taps;
-    double scale; /* of a sum */
+    double divisor; /* of a sum; its reciprocal would not give an exact mean */
 } pooling_run;
 
 typedef void pooling_fn(const pooling_run *r);

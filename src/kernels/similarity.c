@@ -355,5 +355,8 @@ void similarity_run(const similarity *s, void *scratch, thread_pool *pool) {
     if (s->best) {
         j.block_parts = min_i64(tasks / j.set_parts, ceil_div(s->query_count, QUERY_BLOCK));
     }
+    bool flushed = flushes_denormals();
+    set_flushes_denormals(true);
     pool_run(pool, j.set_parts * j.block_parts, run_task, &j);
+    set_flushes_denormals(flushed);
 }

@@ -430,6 +430,7 @@ static const char *const empty_rows_names[] = {"nan", "zero", "zero_also_for_nan
 
 const op op_attention = {
     .name = "attention",
+    .flags = OP_FLUSHES_DENORMALS,
     .min_inputs = 3,
     .max_inputs = ATTENTION_INPUTS,
     .outputs = 1,

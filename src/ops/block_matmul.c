@@ -280,6 +280,7 @@ static const field fields[] = {
 
 const op op_block_matmul = {
     .name = "block_matmul",
+    .flags = OP_FLUSHES_DENORMALS,
     .min_inputs = 3,
     .max_inputs = INPUT_COUNT,
     .outputs = 1,

@@ -84,7 +84,7 @@ static int map_axis(const inference *c, int input, int axis, int output) {
 
 const op op_conv = {
     .name = "conv",
-    .flags = OP_PITCHED_CHANNELS,
+    .flags = OP_FLUSHES_DENORMALS | OP_PITCHED_CHANNELS,
     .min_inputs = 2,
     .max_inputs = 3,
     .outputs = 1,

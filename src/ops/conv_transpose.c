@@ -375,7 +375,7 @@ status conv_transpose_prepare(step *s, const conv_transpose_attrs *attrs, conv_f
         .x_pitch = view_pixel_pitch(x),
         .y_pitch = view_pixel_pitch(&s->out[0]),
         .threads = s->threads,
-        .tuning = conv_tuning(s),
+        .tuning = step_tuning(s),
         .fusion = fusion,
         .method = x->type == SPRAT_F32 && view_count(x) > 0 ? &tuned : &plain,
     };
@@ -405,7 +405,7 @@ static int map_axis(const inference *c, int input, int axis, int output) {
 
 const op op_conv_transpose = {
     .name = "conv_transpose",
-    .flags = OP_PITCHED_CHANNELS,
+    .flags = OP_FLUSHES_DENORMALS | OP_PITCHED_CHANNELS,
     .min_inputs = 2,
     .max_inputs = 3,
     .outputs = 1,

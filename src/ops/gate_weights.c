@@ -34,11 +34,11 @@ static status build_codes(void *context, void **form) {
     return SPRAT_OK;
 }
 
-status gate_weights_share(gate_weights *w, bool many_rows) {
+status gate_weights_share(gate_weights *w, bool pairs) {
     const view *m = &w->matrix;
     if (m->type == SPRAT_F32) {
         const gemm_b *packed = NULL;
-        TRY(weights_pack(m, many_rows ? GEMM_BALANCED : GEMM_PLAIN, &packed));
+        TRY(weights_pack(m, pairs ? GEMM_BALANCED : GEMM_PLAIN, &packed));
         w->floats = *packed;
     } else if (m->type == SPRAT_I8) {
         static const packing how = {build_codes};

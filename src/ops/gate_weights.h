@@ -15,8 +15,9 @@ typedef struct gate_weights {
 size_t gate_weights_bytes(const view *matrix);
 void gate_weights_pack(gate_weights *w, void *memory);
 
-/* For a matrix that lies in a constant, which keeps the packed form. */
-status gate_weights_share(gate_weights *w, bool many_rows);
+/* For a matrix that lies in a constant, which keeps the packed form. `pairs` allows paired
+ * products. */
+status gate_weights_share(gate_weights *w, bool pairs);
 
 /* Offsets and pitches count elements: f64 for f64 weights, and else f32. */
 typedef struct gate_product {

@@ -90,6 +90,7 @@ static status prepare(step *s, arena *plan) {
 
 const op op_matmul = {
     .name = "matmul",
+    .flags = OP_FLUSHES_DENORMALS,
     .min_inputs = 2,
     .max_inputs = 2,
     .outputs = 1,

@@ -77,7 +77,7 @@ static void pool_doubles(const pooling_run *r, bool max) {
                     total = item;
                 }
             }
-            ((double *)r->y)[p * r->y_step + c] = total * r->scale;
+            ((double *)r->y)[p * r->y_step + c] = total / r->divisor;
         }
     }
 }
@@ -115,12 +115,12 @@ static double taps_within_pads(const window_geometry *g, const int64_t *position
     return count;
 }
 
-static double scale_of(pool_kind kind, const window_geometry *g, const int64_t *position,
-                       int64_t taps) {
+static double divisor_of(pool_kind kind, const window_geometry *g, const int64_t *position,
+                         int64_t taps) {
     if (taps == 0 || kind == POOL_MAX || kind == POOL_SUM) {
         return 1;
     }
-    return 1 / (kind == POOL_AVERAGE ? (double)taps : taps_within_pads(g, position));
+    return kind == POOL_AVERAGE ? (double)taps : taps_within_pads(g, position);
 }
 
 static void pool_pixels(void *context, int64_t begin, int64_t end, int worker) {
@@ -145,7 +145,7 @@ static void pool_pixels(void *context, int64_t begin, int64_t end, int worker) {
         };
         r.x_step = r.pixels > 1 ? g->axes[g->rank - 1].stride * p->x_pitch : 0;
         r.taps = window_list(g, position, p->strides, offsets, NULL);
-        r.scale = scale_of(kind, g, position, r.taps);
+        r.divisor = divisor_of(kind, g, position, r.taps);
         begin += r.pixels;
         if (r.x_step == r.channels && r.y_step == r.channels) {
             /* One long pixel fills the vectors, however few the channels are. */

@@ -213,16 +213,14 @@ static view stack_of_weights(product_plan *p, const view *weights) {
     return stack;
 }
 
-static status find_weights(product_plan *p, const view *weights, bool fast) {
+static status find_weights(product_plan *p, const view *weights, gemm_tuning tuning) {
     view stack = stack_of_weights(p, weights);
     if (p->batch_count == 1 && p->rows <= MOST_NARROW_ROWS && p->strides[LEFT].column == 1 &&
         p->columns >= MOST_NARROW_PANEL && p->depth * p->columns >= LEAST_NARROW_WEIGHTS) {
         TRY(weights_narrow(&stack, &p->narrow));
         p->method = p->narrow ? METHOD_NARROW : p->method;
     }
-    return p->method == METHOD_CONSTANT
-               ? weights_pack(&stack, fast ? GEMM_ROUNDED : GEMM_BALANCED, &p->packed)
-               : SPRAT_OK;
+    return p->method == METHOD_CONSTANT ? weights_pack(&stack, tuning, &p->packed) : SPRAT_OK;
 }
 
 /* ---- Tasks and scratch ---- */
@@ -271,7 +269,7 @@ status product_prepare(step *s, const product_spec *spec, arena *plan) {
     p->method = choose_method(p, s);
     const view *right = &s->in[p->swapped ? 0 : 1];
     if (p->method == METHOD_CONSTANT || (p->method == METHOD_DOTS && right->constant)) {
-        TRY(find_weights(p, right, s->fast));
+        TRY(find_weights(p, right, step_tuning(s)));
     }
     for (const view *v = &s->in[PRODUCT_A]; v <= &s->in[PRODUCT_B]; v++) {
         if (v->constant && !(v == right && (p->packed || p->narrow))) {

@@ -186,8 +186,8 @@ static status prepare_product(const step *s, layer *l, int direction, int kind) 
         return SPRAT_OK;
     }
     matrix->data = weights_start(s, p, direction);
-    return gate_weights_share(&p->weights,
-                              l->batch * (kind == BY_INPUT ? l->time : 1) >= MANY_ROWS);
+    return gate_weights_share(
+        &p->weights, !s->plain && l->batch * (kind == BY_INPUT ? l->time : 1) >= MANY_ROWS);
 }
 
 static size_t whole_lines(int64_t count, size_t size) {
@@ -460,6 +460,7 @@ static const field fields[] = {
 
 const op op_recurrent = {
     .name = "recurrent",
+    .flags = OP_FLUSHES_DENORMALS,
     .min_inputs = 3,
     .max_inputs = RECURRENT_INPUTS,
     .outputs = VARIADIC,

@@ -158,6 +158,7 @@ static const char *const bit_order_names[] = {"none", "big", "little", NULL};
 
 const op op_best_similarity = {
     .name = "best_similarity",
+    .flags = OP_FLUSHES_DENORMALS,
     .min_inputs = 2,
     .max_inputs = 4,
     .outputs = 1,

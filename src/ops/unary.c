@@ -71,7 +71,8 @@ static double clamp(double x, double low, double high) {
 }
 
 static double sigmoid(double x) {
-    return 1 / (1 + exp(-x));
+    double e = exp(x > 40 ? 40 : x); /* exp(-x) would overflow where the result is a denormal */
+    return e / (1 + e);
 }
 
 static double evaluate_f64(const unary_function *f, double x) {

@@ -1,8 +1,13 @@
 /* Constant f32 matrices, packed once for the shared tiles. */
 #pragma once
 
+#include "graph/op.h"
 #include "kernels/gemm_narrow.h"
-#include "tensor/view.h"
+
+/* The best that a step's constant weights may get. */
+static inline gemm_tuning step_tuning(const step *s) {
+    return s->fast ? GEMM_ROUNDED : s->plain ? GEMM_PLAIN : GEMM_BALANCED;
+}
 
 /* `stack` is a [..., depth, columns] view of a constant, which keeps the result: one B for each of
  * its matrices, in row-major order.  */

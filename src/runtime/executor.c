@@ -1,5 +1,6 @@
 #include "runtime/executor.h"
 
+#include "base/cpu.h"
 #include "base/file.h"
 #include "base/stack.h"
 #include "base/watch.h"
@@ -180,21 +181,31 @@ static status run_profiled(const call *c, const run_context *context,
     return SPRAT_OK;
 }
 
-static status run_calls(const activation *a, const plan *p) {
+static status run_call(const activation *a, const call *c, watch *w) {
     const sprat_run_options *options = a->request->options;
-    bool profiled = options && options->profile;
+    TRY(watch_is_due(w) ? watch_poll() : SPRAT_OK);
+    status result = options && options->profile ? run_profiled(c, &a->context, options)
+                                                : c->run(&c->step, &a->context);
+    /* A cancelled step may fail because its data is incomplete, so report the cancellation. */
+    result = watch_stopped_after(w, c->work) ? watch_status() : result;
+    return result == SPRAT_OK ? SPRAT_OK : step_blame(&c->step, result);
+}
+
+static status run_calls(const activation *a, const plan *p) {
     watch *w = watch_current();
-    for (const call *c = p->calls; c < p->calls + p->call_count; c++) {
-        TRY(watch_is_due(w) ? watch_poll() : SPRAT_OK);
-        status result =
-            profiled ? run_profiled(c, &a->context, options) : c->run(&c->step, &a->context);
-        /* A step that gave up may complain of its own void results, so the watch speaks first. */
-        result = watch_stopped_after(w, c->work) ? watch_status() : result;
-        if (result != SPRAT_OK) {
-            return step_blame(&c->step, result);
+    status result = SPRAT_OK;
+    bool flushing = false;
+    for (const call *c = p->calls; c < p->calls + p->call_count && result == SPRAT_OK; c++) {
+        if (c->flushes_denormals != flushing) {
+            flushing = c->flushes_denormals;
+            set_flushes_denormals(flushing);
         }
+        result = run_call(a, c, w);
     }
-    return SPRAT_OK;
+    if (flushing) {
+        set_flushes_denormals(false);
+    }
+    return result;
 }
 
 static status run_segment(const activation *a) {

@@ -249,8 +249,8 @@ static void reuse_input(const draft *d, const step *s, int index) {
 
 static status prepare_call(planner *p, call *c, int index) {
     step *s = &c->step;
-    status (*prepare)(step *, arena *) = c->is_copy ? prepare_copy : s->node->op->prepare;
-    status prepared = prepare ? prepare(s, &p->plan->memory) : SPRAT_OK;
+    c->flushes_denormals = !c->is_copy && (s->node->op->flags & OP_FLUSHES_DENORMALS);
+    status prepared = (c->is_copy ? prepare_copy : step_prepare)(s, &p->plan->memory);
     if (prepared != SPRAT_OK || s->scratch_bytes == 0) {
         return step_blame(s, prepared);
     }

@@ -8,6 +8,7 @@ typedef struct call {
     step step;
     int64_t work; /* what the watch is told, on top of what the operator tells it */
     bool is_copy; /* a change of layout for step.node, rather than that node itself */
+    bool flushes_denormals;
 } call;
 
 /* A pointer in a step that has to be set once its memory is known. */

@@ -74,8 +74,9 @@ static status shape_node(planner *p, const node *n, shaped_node *shaped) {
     for (int i = 0; i < ports; i++) {
         views[i] = (view){0};
     }
-    step s = {n,          n->attrs, views, views + n->input_count, n->input_count, n->output_count,
-              p->threads, p->fast};
+    step s = {
+        n,          n->attrs, views,   views + n->input_count, n->input_count, n->output_count,
+        p->threads, p->fast,  p->plain};
     *d = (draft){{n->op->run, s}, places, places + n->input_count};
     *shaped = (shaped_node){d, .inputs_known = true};
     TRY(gather_inputs(p, n, shaped));
@@ -241,7 +242,8 @@ status plan_create(const plan_target *target, const segment *s, const view *cros
                      w->by_id.data,
                      {&w->work},
                      .threads = target->threads,
-                     .fast = target->program->graph->fast};
+                     .fast = target->program->graph->fast,
+                     .plain = target->program->graph->plain};
     status built = build(&state, target, s, crossings);
     arena_reset(&w->work);
     if (built != SPRAT_OK) {

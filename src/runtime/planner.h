@@ -26,7 +26,7 @@ typedef struct planner {
     storage_map storages;
     draft *first, *last;
     int threads;
-    bool fast;
+    bool fast, plain;
 } planner;
 
 /* NULL if memory runs out. */

@@ -1,6 +1,7 @@
 #include "tensor/tensor.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/limits.h"
@@ -190,4 +191,14 @@ status elements_rehome(dtype type, void *elements, int64_t count, arena *heap) {
         TRY(rehome_item((sprat_tensor *)elements + i, heap));
     }
     return SPRAT_OK;
+}
+
+bool tensor_is_finite(const tensor *t) {
+    for (int64_t i = 0; i < t->count; i++) {
+        if (!isfinite(t->type == SPRAT_F32 ? ((const float *)t->data)[i]
+                                           : ((const double *)t->data)[i])) {
+            return false;
+        }
+    }
+    return true;
 }

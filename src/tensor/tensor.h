@@ -58,6 +58,9 @@ static inline size_t tensor_bytes(const tensor *t) {
     return (size_t)t->count * dtype_size(t->type);
 }
 
+/* For f32 and f64. */
+bool tensor_is_finite(const tensor *t);
+
 static inline sprat_tensor tensor_public(const tensor *t) {
     return (sprat_tensor){t->type, t->rank, t->shape, t->data};
 }

@@ -76,7 +76,7 @@ static void pooling_trial(isa set, uint64_t *seed) {
                      .channels = random_between(seed, 1, 150),
                      .offsets = offsets,
                      .taps = random_between(seed, 0, 5),
-                     .scale = 0.25};
+                     .divisor = 4};
     r.x_step = r.y_step = r.channels + random_between(seed, 0, 2);
     int64_t count = span(r.pixels, r.x_step, r.channels);
     float *x = random_floats(seed, count + 100);

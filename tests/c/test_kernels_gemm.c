@@ -61,8 +61,9 @@ static float *multiply(const problem *p, isa set, thread_pool *pool) {
         p->epilogue, .many_rows = p->m % 2};
     gemm_b_fill(&g.b, 0, p->k, p->b_transposed ? b_turned : p->b, p->b_transposed ? 1 : p->n,
                 p->b_transposed ? p->k : 1);
-    gemm_b_tune(&g.b, p->tuning);
     float_mode saved = float_mode_enter();
+    set_flushes_denormals(true);
+    gemm_b_tune(&g.b, p->tuning);
     gemm_run(&g, scratch, pool);
     float_mode_leave(saved);
     void *blocks[] = {a_turned, b_turned, offsets, (void *)pointers, packed, scratch};

@@ -67,7 +67,7 @@ static void fill_samples(float *x) {
     for (int i = 0; i < SAMPLES; i++) {
         uint32_t bits = random_bits(&seed);
         memcpy(&x[i], &bits, sizeof bits);
-        if (i % 4 != 0 || fabsf(x[i]) < FLT_MIN) {
+        if (i % 4 != 0) {
             x[i] = random_float(&seed) * (i % 4 == 1 ? 120.0F : 6.0F);
         }
     }
@@ -84,7 +84,7 @@ static bool within(const stated_error *stated, float x, float got) {
         return got == (float)exact;
     }
     double scale = stated->relative_to_x ? fabsf(x) : fabs(exact);
-    return fabs(got - exact) <= stated->units * 0x1p-24 * scale + FLT_MIN;
+    return fabs(got - exact) <= stated->units * 0x1p-24 * scale + 2 * FLT_TRUE_MIN;
 }
 
 static void errors_are_as_stated(void **state) {

@@ -136,7 +136,7 @@ def test_options_are_honoured_or_refused():
         ort.InferenceSession(SOURCE, ort.SessionOptions(intra_op_num_threads=3)).model.threads == 3
     )
     for call in (
-        lambda: ort.SessionOptions().add_session_config_entry("session.set_denormal_as_zero", "0"),
+        lambda: ort.SessionOptions().add_session_config_entry("session.x64quantprecision", "0"),
         lambda: ort.SessionOptions().add_initializer("w", None),
         lambda: ort.SessionOptions().register_custom_ops_library("ops.so"),
         lambda: ort.InferenceSession(SOURCE, ort.SessionOptions(optimized_model_filepath="o.onnx")),

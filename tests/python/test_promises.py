@@ -210,30 +210,6 @@ def test_results_that_are_held_are_never_reused():
         list(threads.map(churn, range(4)))
 
 
-def test_denormals_count_as_zero_and_the_callers_mode_stays():
-    tiny = np.float32([1e-40])
-    model = sprat.load(
-        make_model(
-            node("Mul", "x x2"), {"x": tiny}, None, {"x2": np.float32([2])}
-        ).SerializeToString()
-    )
-    assert model.run(tiny)["y"].tobytes() == bytes(4)
-    assert (tiny * 2).tobytes() != bytes(4)
-
-
-def test_denormals_count_as_zero_on_workers_in_streams_and_in_ranking():
-    x = np.full((1, 300_000), 1e-39, np.float32)
-    proto = make_model(
-        node("Mul", "x c"), {"x": (np.float32, [1, "T"])}, None, {"c": np.float32(1e30)}
-    )
-    model = sprat.load(proto.SerializeToString(), threads=3)
-    assert not any(model.run(x)["y"].any() for _ in range(20))
-    assert not model.stream("T").push(x[:, :64])["y"].any()
-    assert not sprat.maxsim(np.full((4, 30), 1e30), x.reshape(100, -1, 30), threads=3).any()
-    scaled = sprat.Expression("x * 1e300", {"x": "double"}).evaluate({"x": [1e-310] * 2})
-    assert not scaled.to_numpy().any()
-
-
 def test_the_profile_counts_what_a_guard_has_done_again():
     x = noise(1, 64, 32, 32)
     proto = make_model(

@@ -38,6 +38,7 @@ _TUNING_ENTRIES = (
     "session.inter_op.",
     "session.intra_op.",
     "session.intra_op_thread_affinities",
+    "session.set_denormal_as_zero",
     "session.use_device_allocator_for_initializers",
     "session.use_env_allocators",
     "disable_synchronize_execution_providers",
@@ -46,7 +47,6 @@ _TUNING_ENTRIES = (
 _FIXED_ENTRIES = {
     "optimization.enable_gelu_approximation": "0",
     "session.load_model_format": "ONNX",
-    "session.set_denormal_as_zero": "1",
     "session.x64quantprecision": "1",
 }
 

@@ -145,20 +145,16 @@ static strip strip_at(const gemm_b *b, int64_t column) {
 }
 
 /* The scales of a panel's columns, with each row times its factor if there are any. */
-static bool measure_panel(const gemm_b *b, int64_t first, const float *factors, float *scales,
-                          vi *fractions) {
+static bool measure_panel(const gemm_b *b, int64_t first, const float *factors, float *scales) {
     int64_t pitch = round_up(panel_columns(b, first), LANES);
     const float *row = panel_data(b, first);
     row_measure m[TILE_VECTORS] = {0};
-    vi fractional = {0};
     for (int64_t k = 0; k < b->depth; k++, row += pitch) {
         UNROLL for (int64_t v = 0; v < TILE_VECTORS; v++) {
             vf x = vf_load(row + min_i64(v * LANES, pitch - LANES));
-            fractional |= (vi)x ^ (vi)vf_round(x);
             measure(&m[v], factors ? x * factors[k] : x);
         }
     }
-    *fractions |= fractional != 0;
     bool fit = true;
     UNROLL for (int64_t v = 0; v < TILE_VECTORS; v++) {
         /* Trained networks have columns that are all but dead, whose squares may vanish. */
@@ -172,9 +168,9 @@ static bool measure_panel(const gemm_b *b, int64_t first, const float *factors, 
 
 /* Replaces the scales of a panel's columns, unless the new ones are out of range. */
 static bool update_scales(const gemm_b *b, const gemm_balance *balance, int64_t first,
-                          const float *factors, vi *fractions) {
+                          const float *factors) {
     float scales[TILE_COLUMNS];
-    bool fit = measure_panel(b, first, factors, scales, fractions);
+    bool fit = measure_panel(b, first, factors, scales);
     if (fit) {
         memcpy(balance->column_scales + first, scales,
                (size_t)round_up(panel_columns(b, first), LANES) * sizeof(float));
@@ -207,22 +203,27 @@ static void add_row_energies(const gemm_b *b, int64_t first, const float *scales
 /* Sets depth_scales to the inverses of what they will be. */
 static bool find_row_factors(const gemm_b *b, const gemm_balance *balance) {
     float *energies = balance->depth_scales;
-    vi fractions = {0};
     memset(energies, 0, (size_t)round_up(b->depth, LANES) * sizeof(float));
     for (int64_t first = 0; first < b->columns; first += b->panel) {
-        if (!update_scales(b, balance, first, NULL, &fractions)) {
+        if (!update_scales(b, balance, first, NULL)) {
             return false;
         }
         add_row_energies(b, first, balance->column_scales, energies);
     }
+    /* No depth scale is above 1, so that scaling a row of A cannot overflow. */
+    vf largest = vf_zero();
     for (int64_t k = 0; k < b->depth; k += LANES) {
-        vf_store(energies + k, inverse_or_zero(scale_for(vf_load(energies + k), b->columns)));
+        largest = vf_max(largest, scale_for(vf_load(energies + k), b->columns));
+    }
+    for (int64_t k = 0; k < b->depth; k += LANES) {
+        vf scale = scale_for(vf_load(energies + k), b->columns);
+        vf_store(energies + k, inverse_or_zero(scale) * vf_largest(largest));
     }
     /* With the sign of every other pair flipped, the corrections of positive data cancel. */
     for (int64_t k = 3; k < b->depth; k += 6) {
         energies[k] = -energies[k];
     }
-    return vi_any(fractions); /* sums of integers are exact in the plain tile, so leave them */
+    return vf_largest(largest) > 0;
 }
 
 /* Gives whether the strip is fit for pairing. */
@@ -261,8 +262,8 @@ static bool balance_b(const gemm_b *b, gemm_balance *balance) {
         return false;
     }
     for (int64_t first = 0; first < b->columns; first += b->panel) {
-        vi fractions = {0};
-        bool fit = update_scales(b, balance, first, balance->depth_scales, &fractions);
+        bool fit = update_scales(b, balance, first, balance->depth_scales) &&
+                   balance->least_energies[first / b->panel] >= 0;
         vf energy = vf_zero();
         for (int64_t c = first; c < first + panel_columns(b, first); c += LANES) {
             fit &= balance_strip(b, balance, c);

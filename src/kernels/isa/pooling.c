@@ -25,10 +25,10 @@ ALWAYS_INLINE void pool_vectors(const pooling_run *r, float *y, const float *x, 
                 max ? vf_select(item == item, vf_max(item, total[v]), item) : total[v] + item;
         }
     }
-    float scale = (float)r->scale;
+    float divisor = (float)r->divisor;
 #pragma GCC unroll 4
     for (int v = 0; v < vectors; v++) {
-        vf_store_n(y + v * LANES, max ? total[v] : total[v] * scale, lanes);
+        vf_store_n(y + v * LANES, max ? total[v] : total[v] / divisor, lanes);
     }
 }
 

@@ -108,13 +108,7 @@ static void map_scalars(unary_kind kind, row_block b) {
         map_vectors(kind, f, b); \
         break
 
-static void apply(const unary_function *f, float *to, int64_t to_pitch, const float *from,
-                  int64_t from_pitch, int64_t rows, int64_t columns) {
-    if (to_pitch == columns && from_pitch == columns) {
-        columns *= rows;
-        rows = 1;
-    }
-    row_block b = {to, from, to_pitch, from_pitch, rows, columns};
+static void map_block(const unary_function *f, row_block b) {
     switch (f->kind) {
         VECTOR_CASE(UNARY_IDENTITY);
         VECTOR_CASE(UNARY_ABS);
@@ -147,6 +141,25 @@ static void apply(const unary_function *f, float *to, int64_t to_pitch, const fl
         VECTOR_CASE(UNARY_GELU_TANH);
     default:
         map_scalars(f->kind, b);
+    }
+}
+
+static void apply(const unary_function *f, float *to, int64_t to_pitch, const float *from,
+                  int64_t from_pitch, int64_t rows, int64_t columns) {
+    if (to_pitch == columns && from_pitch == columns) {
+        columns *= rows;
+        rows = 1;
+    }
+    /* These make denormals of ordinary numbers, and keep them in a product's epilogue too. */
+    bool underflows = f->kind == UNARY_EXP || f->kind == UNARY_SIGMOID ||
+                      f->kind == UNARY_SOFTPLUS || f->kind == UNARY_RECIPROCAL;
+    bool switches = underflows && flushes_denormals();
+    if (switches) {
+        set_flushes_denormals(false);
+    }
+    map_block(f, (row_block){to, from, to_pitch, from_pitch, rows, columns});
+    if (switches) {
+        set_flushes_denormals(true);
     }
 }
 

@@ -1,8 +1,9 @@
 /* Elementary functions on vectors.
  *
  * Each states its largest relative error in units of 2^-24, which test_kernels_unary.c enforces on
- * every instruction set. NaN gives NaN, infinities and overflow give what the C library gives, and
- * denormal results may be zero. The polynomials are minimax fits. */
+ * every instruction set. NaN gives NaN, infinities, overflow and denormals give what the C library
+ * gives, except in the powers of two, whose denormal results may be zero. The polynomials are
+ * minimax fits. */
 #pragma once
 
 #include <float.h>
@@ -68,11 +69,11 @@ ALWAYS_INLINE vf vf_exp_reduce(vf x, vf *biased) {
     return vf_fma(n, vf_splat(-LN2_LOW), vf_fma(n, vf_splat(-LN2_HIGH), x));
 }
 
-ALWAYS_INLINE vf vf_exp_clamped(vf x, bool wide) {
+ALWAYS_INLINE vf vf_exp_clamped(vf x) {
     vf biased, r = vf_exp_reduce(x, &biased);
     vf p = VF_POLYNOMIAL(r, 1.0F, 0.999999702F, 0.499991447F, 0.166676506F, 0.0418985933F,
                          0.00828956906F);
-    return vf_scale(p, biased, wide);
+    return vf_scale(p, biased, true);
 }
 
 /* 2^x - 1 for -126 <= x <= 0. */
@@ -84,22 +85,18 @@ ALWAYS_INLINE vf vf_exp2m1_nonpositive(vf x) {
     return vf_fma(p, r * power, power - 1.0F);
 }
 
-#if defined(SPRAT_AVX512)
-#define EXP2_FLOOR (-160.0F) /* 2 to this power scales to exactly 0 */
-#else
-#define EXP2_FLOOR (-127.0F)
-#endif
-
 /* ---- Exponentials and logarithms ---- */
 
 /* Error 4. */
 ALWAYS_INLINE vf vf_exp(vf x) {
-    return vf_exp_clamped(vf_clamp(x, -110.0F, 90.0F), true);
+    return vf_exp_clamped(vf_clamp(x, -110.0F, 90.0F));
 }
 
-/* A cheaper vf_exp for x <= 0, as in softmax: exactly 1 at 0, and exactly 0 at -inf. Error 4. */
+/* vf_exp for x <= 0, as in softmax: exactly 1 at 0. Masked scores give 0 without an underflow,
+ * which is slow on some processors. Error 4. */
 ALWAYS_INLINE vf vf_exp_nonpositive(vf x) {
-    return vf_exp_clamped(vf_max(vf_splat(EXP2_FLOOR / LOG2_E), x), false);
+    vi vanishes = x < -104.0F;
+    return vf_select(vanishes, vf_zero(), vf_exp_clamped(vf_select(vanishes, vf_zero(), x)));
 }
 
 /* 2^r for |r| <= 1/2. */
@@ -131,7 +128,7 @@ ALWAYS_INLINE vf vf_exp2_nonpositive(vf x) {
                                           0.00901699997F, 0.00186714449F),
                             x);
 #else
-    x = vf_max(vf_splat(EXP2_FLOOR), x);
+    x = vf_max(vf_splat(-127.0F), x);
     vf biased = x + ROUNDING_BIAS, r = x - (biased - ROUNDING_BIAS);
     return vf_scale(vf_exp2_fraction(r), biased, false);
 #endif
@@ -142,32 +139,43 @@ ALWAYS_INLINE vf vf_expm1_nonpositive(vf x) {
     return vf_exp2m1_nonpositive(vf_max(vf_splat(-126.0F), x * LOG2_E));
 }
 
-/* Error 3. */
-ALWAYS_INLINE vf vf_log(vf x) {
+/* log(x * 2^shift) for a normal, positive x. */
+ALWAYS_INLINE vf vf_log_normal(vf x, vi shift) {
     const uint32_t root_of_half = 0x3F3504F3;
     vu shifted = (vu)x - root_of_half;
-    vf exponent = vf_from_int((vi)shifted >> 23);
+    vf exponent = vf_from_int(((vi)shifted >> 23) + shift);
     vf f = (vf)((shifted & 0x7FFFFFU) + root_of_half) - 1.0F;
     vf p = VF_POLYNOMIAL(f, -0.499999911F, 0.333339483F, -0.250017852F, 0.199621469F, -0.165700123F,
                          0.149169341F, -0.143101662F, 0.0874030441F);
     vf small = vf_fma(p, f * f, exponent * LN2_LOW) + f;
     vf result = vf_fma(exponent, vf_splat(LN2_HIGH), small);
-    result = vf_select(x < INFINITY, result, x);
-    result = vf_select(x < FLT_MIN, vf_splat(-INFINITY), result);
-    return vf_select(x <= -FLT_MIN, vf_splat(NAN), result);
+    return vf_select(x < INFINITY, result, x);
+}
+
+/* Error 3. */
+ALWAYS_INLINE vf vf_log(vf x) {
+    vi small = x < FLT_MIN;
+    if (!vi_any(small)) {
+        return vf_log_normal(x, vi_splat(0));
+    }
+    /* A denormal's bits, as an integer, count units of 2^-149. */
+    vf result = vf_log_normal(vf_select(small, vf_from_int((vi)x), x), small & -149);
+    result = vf_select(x == 0.0F, vf_splat(-INFINITY), result);
+    return vf_select(x < 0.0F, vf_splat(NAN), result);
 }
 
 /* log(1 + x), for a finite x that is not negative. */
 ALWAYS_INLINE vf vf_log1p(vf x) {
     vf sum = 1.0F + x, lost = x - (sum - 1.0F);
-    return vf_log(sum) + lost / sum;
+    return vf_log_normal(sum, vi_splat(0)) + lost / sum;
 }
 
 /* ---- Activations ---- */
 
-/* Error 6. */
+/* Not from exp(-x), which overflows where the result is a denormal. Error 6. */
 ALWAYS_INLINE vf vf_sigmoid(vf x) {
-    return 1.0F / (1.0F + vf_exp(-x));
+    vf e = vf_exp_clamped(vf_clamp(x, -110.0F, 20.0F));
+    return e / (1.0F + e);
 }
 
 /* Error 6. */

@@ -6,6 +6,9 @@ enum { MAX_POINTS = 8, MAX_OUTPUTS = 4, MAX_ROWS = 6 };
 
 /* A tile's rounding errors reach all of its outputs, so none may be much quieter than the tile. */
 #define LOUDNESS_LIMIT 1024.0F
+/* Inputs are measured in this unit, so that the squares of tiny ones do not vanish. The squares of
+ * huge ones overflow, which sends them to the fallback before the transforms could overflow. */
+#define GUARD_SCALE 0x1p20F
 
 /* ---- One axis ----
  * With n points there are (n - 1) / 2 pairs. They come first, then infinity, then zero. */
@@ -392,11 +395,11 @@ static void add_energies(const winograd_guard *g, int64_t start, int64_t count, 
         const float *x = g->x + (start + column * strip->column_step);
         vf sum = vf_zero();
         for (int64_t c = 0; c < whole; c += LANES) {
-            vf item = vf_load(x + c);
+            vf item = vf_load(x + c) * GUARD_SCALE;
             sum = vf_fma(item * item, vf_load(importance + c), sum);
         }
         if (whole < channels) {
-            vf item = vf_load_n(x + whole, channels - whole);
+            vf item = vf_load_n(x + whole, channels - whole) * GUARD_SCALE;
             sum = vf_fma(item * item, vf_load_n(importance + whole, channels - whole), sum);
         }
         energies[column] += vf_sum(sum);

@@ -6,6 +6,7 @@
 #include "kernels/conv.h"
 #include "kernels/copy.h"
 #include "kernels/unary.h"
+#include "ops/conv/winograd.h"
 
 static const conv_method *choose_method(const conv_layer *l) {
     if (l->type != SPRAT_F32 || l->inputs == 0 || window_input_count(&l->window) == 0) {
@@ -41,7 +42,8 @@ conv_layer conv_layer_of(const step *s, const conv_attrs *attrs, conv_fusion fus
         .constant = weights->constant != NULL,
         .all_of_constant = weights->constant && weights->constant->count == view_count(weights),
         .threads = s->threads,
-        .tuning = conv_tuning(s),
+        .tuning = step_tuning(s),
+        .direct_only = s->plain,
         .fusion = fusion,
         .x_pitch = view_has_pixels(x) ? view_pixel_pitch(x) : 0,
         .y_pitch = view_pixel_pitch(y),
@@ -152,6 +154,12 @@ void conv_fill(const conv_layer *l, const float *weights, const gemm_b *b, int64
 /* ---- Running ---- */
 
 status conv_layer_prepare(conv_layer *l, const view *weights, arena *plan) {
+    if (l->method == &conv_winograd || l->method == &conv_folded) {
+        bool suits = false;
+        TRY(winograd_suits_weights(weights, &suits));
+        l->direct_only = !suits;
+        l->method = suits ? l->method : choose_method(l);
+    }
     TRY(l->method->plan(l, plan));
     if (l->constant && l->method->reads_weights) {
         tensor_keep(weights->constant);

@@ -1,8 +1,8 @@
 /* One convolution on real sizes, and the methods that compute it. Outputs are channels last. */
 #pragma once
 
-#include "kernels/gemm.h"
 #include "ops/conv.h"
+#include "ops/weights.h"
 
 /* activation(convolution of input_activation(x) + bias + residual). All zeros is nothing. */
 typedef struct conv_fusion {
@@ -23,6 +23,7 @@ typedef struct conv_layer {
     bool all_of_constant;    /* and not a slice of one */
     int threads;
     gemm_tuning tuning;
+    bool direct_only;  /* Winograd's algorithm must not be used */
     int64_t most_rows; /* if set, it is computed by its method's `run_rows` */
 
     int64_t x_strides[MAX_RANK];
@@ -73,15 +74,12 @@ bool conv_suits_winograd(const conv_layer *l);
 bool conv_suits_folded(const conv_layer *l);
 bool conv_suits_thin(const conv_layer *l);
 
-static inline gemm_tuning conv_tuning(const step *s) {
-    return s->fast ? GEMM_ROUNDED : GEMM_BALANCED;
-}
-
 /* Describes a layer that a step runs, and picks its method. */
 conv_layer conv_layer_of(const step *s, const conv_attrs *attrs, conv_fusion fusion, const view *x,
                          const view *weights, const view *y);
 
-/* Plans the layer, and packs its weights if they are constant. */
+/* Plans the layer, and packs its weights if they are constant. Their values may change its method.
+ */
 status conv_layer_prepare(conv_layer *l, const view *weights, arena *plan);
 size_t conv_layer_scratch_bytes(const conv_layer *l);
 

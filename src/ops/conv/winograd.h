@@ -64,4 +64,7 @@ static inline int64_t winograd_lean_floats(const conv_layer *l, int64_t outputs)
 double conv_direct_cost(const conv_layer *l);
 double conv_winograd_cost(const conv_layer *l);
 
+/* Whether the algorithm keeps all that plain arithmetic would, on these constant weights. */
+status winograd_suits_weights(const view *weights, bool *suits);
+
 void winograd_run(const conv_job *job, thread_pool *pool);

@@ -1,4 +1,4 @@
-/* Whether and how to use Winograd's algorithm for a layer, and its weights. */
+/* Whether and how to use Winograd's algorithm for a layer's sizes, and packing its weights. */
 #include <math.h>
 #include <string.h>
 
@@ -98,8 +98,8 @@ static bool can_be_lean(const conv_layer *l, const winograd_plan *p) {
 
 static bool choose_scheme(const conv_layer *l, winograd_plan *best) {
     int64_t taps = window_tap_count(&l->window);
-    if (!l->constant || l->window.rank > 3 || taps < 3 || taps != conv_full_taps(l) ||
-        min_i64(l->inputs, l->outputs) < WINOGRAD_LEAST_CHANNELS) {
+    if (!l->constant || l->direct_only || l->window.rank > 3 || taps < 3 ||
+        taps != conv_full_taps(l) || min_i64(l->inputs, l->outputs) < WINOGRAD_LEAST_CHANNELS) {
         return false;
     }
     /* It must be clearly faster, to be worth its larger weights. */

@@ -80,6 +80,12 @@ static bool multiply_out(const value *v, const value *x, const value *gate, int 
     return add_product(&f->plain, b.plain, sign) && add_product(&f->gated, b.gated, sign);
 }
 
+/* Whether the rescaled ramp is centred on 0, and still gives exactly 0 and 1 at its ends. Any other
+ * would round the quotient of two integers, or cancel digits. */
+static bool keeps_its_ends(unary_function f, double slope, double offset) {
+    return f.beta == 0.5F && (float)(offset / slope) * f.alpha == 0.5F;
+}
+
 /* A ramp from 0 to `height`, of `slope * x + offset`. Its kind is UNARY_IDENTITY if it is none. */
 static unary_function recognise_ramp(form f, double slope, double offset, double height) {
     unary_function found = {UNARY_IDENTITY, (float)(slope / height), (float)(offset / height)};
@@ -106,11 +112,12 @@ static unary_function recognise(const unary_function *gate, polynomial argument,
         TERMS_ARE(f.gated, 0, 1)) {
         return (unary_function){UNARY_SWISH, (float)slope};
     }
-    if (gate->kind == UNARY_HARD_SIGMOID && linear) {
-        return recognise_ramp(f, gate->alpha * slope, gate->alpha * offset + gate->beta, 1);
+    if (gate->kind == UNARY_HARD_SIGMOID && TERMS_ARE(argument, 0, 1)) {
+        return recognise_ramp(f, gate->alpha, gate->beta, 1);
     }
     if (gate->kind == UNARY_CLIP && linear && gate->alpha == 0) {
-        return recognise_ramp(f, slope, offset, gate->beta);
+        unary_function ramp = recognise_ramp(f, slope, offset, gate->beta);
+        return keeps_its_ends(ramp, slope, offset) ? ramp : (unary_function){UNARY_IDENTITY};
     }
     return (unary_function){UNARY_IDENTITY};
 }
@@ -126,7 +133,7 @@ static bool try_inputs(builder *b, value *result, const node *gate, value *x, in
     if (!x->constant && multiply_out(result, x, gate->outputs[0], GATE_DEPTH, &whole) &&
         multiply_out(gate->inputs[0], x, NULL, ARGUMENT_DEPTH, &argument)) {
         unary_function f = recognise(gate->attrs, argument.plain, whole);
-        if (f.kind != UNARY_IDENTITY) {
+        if (f.kind != UNARY_IDENTITY && isfinite(f.alpha)) {
             builder_replace(b, result, emit_unary_with(b, f.kind, x, f.alpha, f.beta));
             return true;
         }

@@ -231,6 +231,8 @@ static void skip_expand(builder *b, node *n) {
     }
 }
 
+const rewrite widening_rewrites[] = {{&op_cast, skip_narrowing}, {NULL}};
+
 const rewrite arithmetic_rewrites[] = {
     {&op_binary, drop_neutral_operand},
     {&op_binary, specialise_on_scalar},
@@ -239,7 +241,6 @@ const rewrite arithmetic_rewrites[] = {
     {&op_unary, skip_expand},
     {&op_where, decide_where},
     {&op_where, skip_expand},
-    {&op_cast, skip_narrowing},
     {&op_cast, join_casts},
     {&op_cast, skip_expand},
     {NULL},

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "ops/elementwise.h"
+#include "ops/exactness.h"
 #include "ops/pad.h"
 #include "ops/pool.h"
 #include "ops/shape.h"
@@ -102,12 +103,7 @@ static bool is_per_channel(const value *v, const fact *x) {
         (axis < 0 || t->shape[axis] != t->count || !dim_is(x->shape[1], t->count))) {
         return false;
     }
-    for (int64_t i = 0; i < t->count; i++) {
-        if (!isfinite(element_f64(t->type, t->data, i))) {
-            return false;
-        }
-    }
-    return true;
+    return t->type == SPRAT_F32 && tensor_is_finite(t);
 }
 
 static bool has_zero(const tensor *t) {
@@ -157,16 +153,35 @@ static value *emit_scaled_weights(builder *b, const node *conv, binary_kind kind
     return emit_reshape_to(b, emit_binary(b, kind, grouped, factors), w->shape, w->rank);
 }
 
-static bool has_constant_weights(const node *conv) {
-    const tensor *weights = conv->inputs[1]->constant;
-    return weights && weights->count > 0 && (!conv->inputs[2] || conv->inputs[2]->constant);
+/* Whether a binary node's constant can move into a convolution. No sum may be exact, and scaled
+ * weights must stay clear of overflow and underflow. Only single outputs may vanish, as the dead
+ * channels of a trained network do. */
+static bool can_fold(const node *binary, int side, const node *conv, bool scales_input) {
+    if (conv->inputs[2] && !conv->inputs[2]->constant) {
+        return false;
+    }
+    weight_survey weights = survey_conv(conv);
+    binary_kind kind = ((const binary_attrs *)binary->attrs)->kind;
+    if (weights.integers || (kind != BINARY_MUL && kind != BINARY_DIV)) {
+        return !weights.integers;
+    }
+    const tensor *factors = binary->inputs[side]->constant;
+    double least = INFINITY, most = 0;
+    for (int64_t i = 0; i < factors->count; i++) {
+        double factor = fabs(element_f64(factors->type, factors->data, i));
+        double scaled = kind == BINARY_MUL ? weights.largest * factor : weights.largest / factor;
+        least = factor > 0 ? fmin(least, scaled) : least;
+        most = fmax(most, scaled);
+    }
+    return most < 0x1p90 && (scales_input ? least : most) > 0x1p-90;
 }
 
 static void fold_into_producer(builder *b, node *n) {
     int side = constant_side(n);
     value *x = side < 0 ? NULL : n->inputs[1 - side];
     const node *conv = value_from(x, &op_conv) ? x->producer : value_from(x, &op_conv_transpose);
-    if (!conv || value_sole_reader(x) != n || !has_constant_weights(conv)) {
+    if (!conv || value_sole_reader(x) != n || !can_fold(n, side, conv, false) ||
+        !node_may_flush_denormals(n)) {
         return;
     }
     binary_kind kind = ((const binary_attrs *)n->attrs)->kind;
@@ -188,12 +203,12 @@ static void fold_into_producer(builder *b, node *n) {
 /* A shift of the input cannot follow it: that would not reach the padding. */
 static void fold_input_scale(builder *b, node *n) {
     const node *scale = value_from(n->inputs[0], &op_binary);
-    if (!scale || value_sole_reader(n->inputs[0]) != n || !has_constant_weights(n)) {
+    if (!scale || value_sole_reader(n->inputs[0]) != n) {
         return;
     }
     binary_kind kind = ((const binary_attrs *)scale->attrs)->kind;
     int side = constant_side(scale);
-    if (side >= 0 && (kind == BINARY_MUL || kind == BINARY_DIV)) {
+    if (side >= 0 && (kind == BINARY_MUL || kind == BINARY_DIV) && can_fold(scale, side, n, true)) {
         value *weights = emit_scaled_weights(b, n, kind, scale->inputs[side], n->op != &op_conv);
         builder_replace(
             b, n->outputs[0],

@@ -120,6 +120,10 @@ static bool is_small_constant(const value *v) {
     return !v || (v->constant && v->constant->count <= LONGEST_NORM_ROW);
 }
 
+static bool is_finite_constant(const value *v) {
+    return !v || (is_small_constant(v) && tensor_is_finite(v->constant));
+}
+
 /* Moves a constant factor or term into the norm before it, unless it would enlarge the result. */
 static void absorb_affine(builder *b, node *n) {
     bool scales = from_binary(n->outputs[0], BINARY_MUL);
@@ -141,7 +145,7 @@ static void absorb_affine(builder *b, node *n) {
     } else {
         bias = bias ? emit_binary(b, BINARY_ADD, bias, constant) : constant;
     }
-    if (is_small_constant(scale) && is_small_constant(bias)) {
+    if (is_finite_constant(scale) && is_finite_constant(bias)) {
         const layer_norm_attrs *attrs = norm->attrs;
         builder_replace(b, n->outputs[0], emit_layer_norm(b, norm->inputs[0], scale, bias, *attrs));
     }

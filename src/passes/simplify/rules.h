@@ -7,7 +7,7 @@ extern const rewrite fold_rewrites[], fold_view_rewrites[], branch_rewrites[], v
     size_rewrites[];
 
 extern const rewrite conv_rewrites[];
-extern const rewrite check_rewrites[];
+extern const rewrite check_rewrites[], widening_rewrites[];
 extern const rewrite arithmetic_rewrites[], activation_rewrites[], norm_rewrites[];
 extern const rewrite quantize_rewrites[];
 extern const rewrite indexing_rewrites[];

@@ -10,6 +10,7 @@ static const rewrite *const rules[] = {
     size_rewrites,
     view_rewrites,
     sparse_row_rewrites,
+    widening_rewrites,
     arithmetic_rewrites,
     activation_rewrites,
     norm_rewrites,
@@ -26,6 +27,10 @@ static const rewrite *const rules[] = {
 /* A transposed constant is copied only after the operators that can read it as it is have had their
  * chance. */
 static const rewrite *const last_rules[] = {fold_view_rewrites, fold_rewrites, NULL};
+
+status keep_intermediates_wide(graph *g) {
+    return graph_rewrite(g, (const rewrite *const[]){widening_rewrites, NULL});
+}
 
 status simplify(graph *g) {
     TRY(allow_folding(g));

@@ -1,7 +1,5 @@
 /* Keeps one-hot encodings and word counts sparse on their way to a linear model, where each column
  * then only looks up a row of the weights. */
-#include <math.h>
-
 #include "ops/lookup.h"
 #include "ops/matmul.h"
 #include "ops/shape.h"
@@ -12,11 +10,7 @@
 
 /* Zero times anything else is not zero. */
 static bool is_finite_table(const value *v) {
-    bool finite = v->constant && v->fact.type == SPRAT_F32;
-    for (int64_t i = 0; finite && i < v->constant->count; i++) {
-        finite = isfinite(((const float *)v->fact.data)[i]);
-    }
-    return finite;
+    return v->constant && v->fact.type == SPRAT_F32 && tensor_is_finite(v->constant);
 }
 
 static void replace_values(builder *b, node *n, const node *dense, value *values) {
