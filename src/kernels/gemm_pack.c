@@ -78,7 +78,9 @@ static bool find_plain_panels(const gemm_b *b, gemm_balance *balance, bool round
                                                      .columns = columns,
                                                      .row_stride = round_up(columns, WIDEST_VECTOR),
                                                      .column_stride = 1});
-        bool is_plain = survey.integers || (!rounds && (survey.one_signed || survey.zeros > 0));
+        bool masks =
+            survey.finer_than_f16 ? survey.zeros > 0 : !has_few_zeros(&survey, b->depth * columns);
+        bool is_plain = survey.integers || (!rounds && (survey.one_signed || masks));
         balance->least_energies[i] = is_plain ? -1.0F : 0.0F;
         plain += is_plain;
     }

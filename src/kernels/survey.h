@@ -11,8 +11,14 @@ typedef struct weight_survey {
     /* A column has one sign, and weights so small that the others' rounding could outweigh them. */
     bool one_signed;
     int64_t zeros;
-    float largest; /* magnitude */
+    bool finer_than_f16; /* a weight is no multiple of the least f16 */
+    float largest;       /* magnitude */
 } weight_survey;
+
+/* Rounding trained weights to f16 flushes about one in a million to zero. More are a mask. */
+static inline bool has_few_zeros(const weight_survey *survey, int64_t weights) {
+    return survey->zeros <= weights / 16384;
+}
 
 /* Weight k of column n is data[k * row_stride + n * column_stride]. One of the strides is 1. */
 typedef struct weight_columns {

@@ -130,6 +130,15 @@ def test_what_meets_only_zero_weights_has_no_effect(layer, seed, outputs, filler
     np.testing.assert_array_equal(before[unmet], after[unmet])
 
 
+def test_a_single_zero_weight_has_no_effect():
+    layer, rng = Layer("MatMul", (64, 2048), (2048, 192)), np.random.default_rng(0)
+    x, w = rng.standard_normal(layer.x, f32), rng.standard_normal(layer.w, f32)
+    w[5, 7] = 0
+    before = layer.run(x, w)[:, 7]
+    x[:, 5] = 300
+    np.testing.assert_array_equal(layer.run(x, w)[:, 7], before)
+
+
 @pytest.mark.parametrize("weak", [0, 1e-30, 1e-6, 1e-3])
 def test_a_loud_pixel_that_only_weak_taps_meet(weak):
     layer, rng = LAYERS["3x3"], np.random.default_rng(0)

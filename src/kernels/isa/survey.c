@@ -48,6 +48,7 @@ static void judge_column(weight_survey *survey, const tally *t, int lane, int64_
         return;
     }
     survey->largest = fmaxf(survey->largest, largest);
+    survey->finer_than_f16 |= unit < 0x1p-24F;
     survey->zeros += t->zeros[lane];
     survey->integers |= unit >= 1 || largest < SHORT_INTEGER * unit ||
                         (int64_t)INTEGER_SHARE * t->integers[lane] >= depth;

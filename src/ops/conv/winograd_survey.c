@@ -6,9 +6,6 @@
 #include "ops/conv/winograd.h"
 
 enum {
-    /* Rounding trained weights to fp16 leaves fewer zeros than one in this many. An input under
-     * such a tap has the effect of one just outside the window. More zeros are a mask. */
-    WEIGHTS_PER_ZERO = 16384,
     /* A pixel in a corner meets a single tap, so the error of its whole window must not swamp that
      * tap's product. No tap of an input channel may have this many times less than their mean
      * energy. */
@@ -46,9 +43,10 @@ static status build_verdict(void *context, void **form) {
             &(weight_columns){.data = column, .depth = depth, .columns = 1, .row_stride = 1});
         kernels->add_squares(energies, column, depth);
     }
+    /* An input under a lone zero has the effect of one just outside the window. */
     if (suits) {
         *suits = !survey.integers && !survey.one_signed &&
-                 survey.zeros <= outputs * depth / WEIGHTS_PER_ZERO &&
+                 has_few_zeros(&survey, outputs * depth) &&
                  taps_are_even(energies, w->shape[1], depth / w->shape[1]);
     }
     mem_free(energies);
