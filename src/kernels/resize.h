@@ -7,10 +7,14 @@
  * Bytes are written rounded, ties to even, and saturated. */
 typedef enum sample_format { SAMPLES_F32, SAMPLES_U8, SAMPLES_I8 } sample_format;
 
+/* A result this close to a whole number has missed it by rounding errors, and is not cut. */
+#define RESIZE_TRUNCATION_SLACK 0x1p-13F
+
 typedef struct sample_rows {
     void *data;
     int64_t pitch; /* in samples */
     sample_format format;
+    bool truncates; /* bytes are written cut towards zero, not rounded */
 } sample_rows;
 
 /* Output row y is the sum, over t below `taps`, of weights[y * taps + t] times source row

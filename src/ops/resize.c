@@ -361,6 +361,7 @@ static status plan_passes(step *s, resize_params *p, arena *plan) {
         resize_pass_spec spec = take_pair(&l, pairs[i]);
         spec.from = i == 0 ? type : staged;
         spec.to = last ? type : staged;
+        spec.truncates = resize_truncates(s->attrs);
         TRY(resize_pass_plan(&spec, plan, &p->passes[i]));
         worker_bytes = max_i64(worker_bytes, (int64_t)resize_pass_scratch(p->passes[i]));
         stage_count = max_i64(stage_count, last ? 0 : product(l.sizes, 0, l.rank));
@@ -378,7 +379,7 @@ static status resize_prepare(step *s, arena *plan) {
     resize_axis axes[MAX_RANK];
     TRY(resize_axes_of(s, axes));
     for (int axis = 0; axis < s->out[0].rank; axis++) {
-        if (!resize_axis_is_kept(&axes[axis])) {
+        if (!resize_axis_is_kept(s->attrs, axes, s->out[0].rank, axis)) {
             TRY(resize_table_build(s->attrs, &axes[axis], plan, &p->tables[axis]));
         }
     }

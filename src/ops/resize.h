@@ -5,8 +5,8 @@
 
 /* (x, roi?, scales?, sizes?, axes?, fill?), with the meaning of ONNX's Resize. Exactly one of
  * `scales` and `sizes` has elements. Nearest takes any element type; the other modes take f32, f64,
- * uint8 and int8, which are rounded and saturated. `roi` and `fill`, one element for the positions
- * outside the input, serve RESIZE_CROP only. */
+ * uint8 and int8, which are saturated, and rounded unless resize_truncates(). `roi` and `fill`, one
+ * element for the positions outside the input, serve RESIZE_CROP only. */
 extern const op op_resize;
 
 enum {
@@ -49,6 +49,11 @@ typedef struct resize_attrs {
     float cubic_a;
     bool antialias, exclude_outside;
 } resize_attrs;
+
+/* Whether integer results are cut towards zero, as ONNX Runtime cuts them, and not rounded. */
+static inline bool resize_truncates(const resize_attrs *attrs) {
+    return attrs->mode == RESIZE_LINEAR && !attrs->antialias;
+}
 
 /* The names of the enums' values, as ONNX spells them. */
 extern const char *const resize_mode_names[];

@@ -66,7 +66,7 @@ static sample_rows input_at(const resize_pass *p, const tile *t, char *from, int
 
 static sample_rows output_at(const resize_pass *p, const tile *t, char *to, int64_t row) {
     return (sample_rows){to + (size_t)(row * p->output_width + t->to) * p->to_size, p->output_width,
-                         format_of(p->spec.to)};
+                         format_of(p->spec.to), p->spec.truncates};
 }
 
 static row_blend blend_from(const resize_table *table, const float *weights, int64_t first) {

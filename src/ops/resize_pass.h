@@ -10,6 +10,7 @@ typedef struct resize_pass_spec {
     const resize_table *rows, *columns; /* one may be NULL: that axis then has size 1 */
     int64_t planes, channels;
     dtype from, to; /* equal for nearest and for f64; else each is f32 or one 8-bit type */
+    bool truncates; /* see sample_rows */
 } resize_pass_spec;
 
 typedef struct resize_pass resize_pass;

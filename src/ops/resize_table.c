@@ -4,13 +4,23 @@
 
 #include "kernels/sampling.h"
 
-bool resize_axis_is_kept(const resize_axis *axis) {
-    return axis->input == axis->output && axis->numerator == axis->denominator &&
-           axis->roi_start == 0 && axis->roi_end == 1;
+static bool keeps_size(const resize_axis *axis) {
+    return axis->input == axis->output && axis->roi_start == 0 && axis->roi_end == 1;
 }
 
-/* Where output position `index` lies in the input. */
-static double source_coordinate(resize_coordinates mode, const resize_axis *axis, int64_t index) {
+/* A scale such as 1.1 may leave a size as it is. PyTorch and ONNX Runtime then both ignore it if
+ * they antialias, or if no size changes and the mode is not cubic. */
+bool resize_axis_is_kept(const resize_attrs *attrs, const resize_axis *axes, int rank, int axis) {
+    bool copies = attrs->mode != RESIZE_CUBIC;
+    for (int i = 0; i < rank; i++) {
+        copies = copies && keeps_size(&axes[i]);
+    }
+    return keeps_size(&axes[axis]) &&
+           (axes[axis].numerator == axes[axis].denominator || attrs->antialias || copies);
+}
+
+/* Where output position `index` lies in the input, by ONNX's formulas. */
+static double exact_coordinate(resize_coordinates mode, const resize_axis *axis, int64_t index) {
     double i = (double)index;
     double input = (double)axis->input;
     double length = input * axis->numerator / axis->denominator; /* before it is made whole */
@@ -37,15 +47,74 @@ static double source_coordinate(resize_coordinates mode, const resize_axis *axis
     return axis->roi_start * (input - 1) + (single ? extent / 2 : i * extent / steps);
 }
 
+/* The same in f32, step for step as ONNX Runtime has it. PyTorch and TensorFlow multiply by the
+ * `inverse` of the scale where it divides. */
+static float f32_coordinate(resize_coordinates mode, const resize_axis *axis, int64_t index,
+                            bool inverse) {
+    float scale = (float)(axis->numerator / axis->denominator);
+    float input = (float)axis->input, output = (float)axis->output;
+    if (mode == RESIZE_CROP) {
+        float start = (float)axis->roi_start, end = (float)axis->roi_end;
+        if (axis->output == 1) {
+            return (start + end) / 2 * (input - 1);
+        }
+        return start * (input - 1) + (float)index * (end - start) * (input - 1) / (output - 1);
+    }
+    if (mode == RESIZE_HALF_PIXEL_SYMMETRIC) {
+        float offset = input / 2 * (1 - output / (scale * input));
+        return (float)(offset + ((double)index + 0.5) / scale - 0.5);
+    }
+    float i = (float)index + (mode == RESIZE_ASYMMETRIC ? 0 : 0.5F);
+    float x = inverse ? i * (float)(axis->denominator / axis->numerator) : i / scale;
+    return mode == RESIZE_ASYMMETRIC || mode == RESIZE_TF_HALF_PIXEL ? x : x - 0.5F;
+}
+
+/* Whether the formula holds no rounded number, or f32 could not tell the pixels apart. */
+static bool needs_exact_coordinates(resize_coordinates mode, const resize_axis *axis) {
+    double reach = fmax(1, fmax(fabs(axis->roi_start), fabs(axis->roi_end)));
+    if (fmax((double)axis->input * reach, (double)axis->output) > 0x1p24) {
+        return true;
+    }
+    if (mode == RESIZE_CROP) {
+        return false;
+    }
+    return mode == RESIZE_ALIGN_CORNERS || fmod(axis->numerator, axis->denominator) == 0 ||
+           (mode == RESIZE_PYTORCH_HALF_PIXEL && axis->output == 1);
+}
+
+/* A file holds 1/3 as an f32, by which a step is not quite 3 pixels. Frameworks and engines compute
+ * in f32 too, where that error mostly vanishes, so their result decides which pixel is meant. */
+static double source_coordinate(const resize_attrs *attrs, const resize_axis *axis, int64_t index) {
+    const double tie_width = 1e-6, pixel_width = 1e-3;
+    resize_coordinates mode = attrs->coordinates;
+    double exact = exact_coordinate(mode, axis, index);
+    if (needs_exact_coordinates(mode, axis)) {
+        return exact;
+    }
+    double divided = f32_coordinate(mode, axis, index, false);
+    if (attrs->mode != RESIZE_NEAREST) {
+        bool on_pixel = divided == floor(divided) && fabs(divided - exact) < pixel_width;
+        return on_pixel && axis->denominator == 1 ? divided : exact;
+    }
+    double tie = floor(divided) + 0.5;
+    divided = fabs(divided - tie) <= tie_width ? tie : divided;
+    if (axis->denominator == 1 || mode == RESIZE_CROP) {
+        return divided;
+    }
+    /* Sizes give the true ratio, which is overruled only where both of the others agree. */
+    double multiplied = f32_coordinate(mode, axis, index, true);
+    return fmin(fmax(exact, fmin(divided, multiplied)), fmax(divided, multiplied));
+}
+
 static bool is_inside(const resize_attrs *attrs, const resize_axis *axis, int64_t index) {
-    double x = source_coordinate(attrs->coordinates, axis, index);
+    double x = source_coordinate(attrs, axis, index);
     return attrs->coordinates != RESIZE_CROP || (x >= 0 && x <= (double)(axis->input - 1));
 }
 
 /* Moves what a crop puts outside the input onto its edge, since any value will do there. */
 static double sampled_coordinate(const resize_attrs *attrs, const resize_axis *axis,
                                  int64_t index) {
-    double x = source_coordinate(attrs->coordinates, axis, index);
+    double x = source_coordinate(attrs, axis, index);
     return attrs->coordinates == RESIZE_CROP ? fmin(fmax(x, 0), (double)(axis->input - 1)) : x;
 }
 

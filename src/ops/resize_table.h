@@ -14,7 +14,7 @@ typedef struct resize_table {
 } resize_table;
 
 /* Whether the output equals the input along this axis, which then needs no table. */
-bool resize_axis_is_kept(const resize_axis *axis);
+bool resize_axis_is_kept(const resize_attrs *attrs, const resize_axis *axes, int rank, int axis);
 
 /* Both sizes must be above zero. */
 status resize_table_build(const resize_attrs *attrs, const resize_axis *axis, arena *memory,

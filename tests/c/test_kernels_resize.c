@@ -41,6 +41,7 @@ static resize_pass_spec random_spec(uint64_t *seed, resize_mode mode, dtype type
     resize_attrs attrs = random_attrs(seed, mode);
     resize_pass_spec spec = {.planes = random_between(seed, 1, 3), .from = type, .to = type};
     spec.channels = channels[random_between(seed, 0, COUNT_OF(channels) - 1)];
+    spec.truncates = type != SPRAT_F32 && resize_truncates(&attrs);
     bool several_tiles = random_between(seed, 0, 7) == 0;
     int64_t axes = random_between(seed, 0, 5);
     if (axes != 0) {
@@ -81,6 +82,9 @@ static double expected_sample(const resize_pass_spec *spec, const void *input, i
             sum += weight_of(rows, y, v) * weight_of(columns, x, u) *
                    element_f64(spec->from, input, source * spec->channels + index % spec->channels);
         }
+    }
+    if (spec->truncates) { /* what lies between -1 and 1 becomes 0 */
+        sum = fabs(sum) < 0.5 ? 0 : sum - copysign(0.5, sum);
     }
     return spec->to == SPRAT_U8   ? fmin(fmax(sum, 0), 255)
            : spec->to == SPRAT_I8 ? fmin(fmax(sum, -128), 127)
@@ -148,9 +152,10 @@ static void floats_keep_their_precision(void **state) {
     check_every_set(RESIZE_CUBIC, SPRAT_F32, 1e-6);
 }
 
-static void bytes_round_to_nearest_and_saturate(void **state) {
+static void bytes_are_rounded_or_cut_and_saturate(void **state) {
     (void)state;
     check_every_set(RESIZE_LINEAR, SPRAT_U8, 0.501);
+    check_every_set(RESIZE_LINEAR, SPRAT_I8, 0.501);
     check_every_set(RESIZE_CUBIC, SPRAT_U8, 0.501);
     check_every_set(RESIZE_CUBIC, SPRAT_I8, 0.501);
 }
@@ -159,7 +164,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(nearest_copies_exactly),
         cmocka_unit_test(floats_keep_their_precision),
-        cmocka_unit_test(bytes_round_to_nearest_and_saturate),
+        cmocka_unit_test(bytes_are_rounded_or_cut_and_saturate),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,9 @@
 """Resize and Upsample, on seeded random attributes, shapes, types and layouts."""
 
+import itertools
+
 import numpy as np
+import onnxruntime
 import pytest
 
 import sprat
@@ -16,6 +19,7 @@ COORDINATES = [
 ]
 CORNERED = ["align_corners", "tf_crop_and_resize"]
 ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+CUT_TYPES = [np.uint8, np.int8, np.int32]
 
 
 def random_case(rng, mode):
@@ -75,7 +79,7 @@ def test_random_resizes_match_the_reference(mode, seed):
     check(model, {"x": x}, tolerance=tolerance)
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16, np.uint32, np.int64])
+@pytest.mark.parametrize("dtype", [*CUT_TYPES, np.int16, np.uint32, np.int64])
 @pytest.mark.parametrize("seed", range(9))
 def test_integers_are_rounded_and_saturated(dtype, seed):
     rng = np.random.default_rng(seed)
@@ -87,7 +91,81 @@ def test_integers_are_rounded_and_saturated(dtype, seed):
     (exact,) = run_reference(resize_model(wide, attributes, constants), {"x": wide})
     (y,) = run_sprat(resize_model(x, attributes, constants), {"x": x})
     assert y.dtype == dtype
-    assert np.abs(y - exact.clip(np.iinfo(dtype).min, np.iinfo(dtype).max)).max() <= 0.502
+    exact = exact.clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if dtype in CUT_TYPES and attributes["mode"] == "linear" and not attributes["antialias"]:
+        exact = np.where(y == 0, exact / 2, exact - np.sign(exact) / 2)
+    assert np.abs(y - exact).max() <= 0.502
+
+
+@pytest.mark.parametrize("dtype", CUT_TYPES)
+@pytest.mark.parametrize("coordinates", ["half_pixel", "asymmetric"])
+@pytest.mark.parametrize(
+    "scales", [[1, 1, 2, 2], [1, 1, 0.5, 8], [1, 4, 2, 1], [1, 1, 1 / 3, 0.2], [1, 1, 1, 4]]
+)
+def test_linear_integers_are_cut_as_in_onnx_runtime(dtype, coordinates, scales):
+    x = np.random.default_rng(0).integers(-128, 128, (2, 5, 30, 45)).astype(dtype)
+    attributes = {"mode": "linear", "coordinate_transformation_mode": coordinates}
+    check(resize_model(x, attributes, {"scales": np.float32(scales)}), {"x": x}, run_onnxruntime)
+
+
+@pytest.mark.parametrize("dtype", CUT_TYPES)
+def test_cutting_keeps_a_flat_picture_flat(dtype):
+    x = np.arange(-128, 128).astype(dtype).repeat(63).reshape(256, 7, 9)
+    model = resize_model(x, {"mode": "linear"}, {"sizes": np.int64([256, 23, 31])})
+    check(model, {"x": x}, [np.broadcast_to(x[:, :1, :1], (256, 23, 31))])
+
+
+@pytest.mark.parametrize("coordinates", [*COORDINATES, "tf_half_pixel_for_nn"])
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+def test_nearest_picks_the_pixels_of_onnx_runtime(coordinates, rounding):
+    attributes = {"coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
+    inputs = {"x": (np.float32, ["n"]), "scales": (np.float32, [1])}
+    roi = {"roi": np.float32([0.1, 0.7])}
+    model = make_model(node("Resize", "x roi scales", **attributes), inputs, constants=roi)
+    ours = sprat.load(model.SerializeToString())
+    theirs = onnxruntime.InferenceSession(model.SerializeToString())
+    scales = {a / b for a in range(1, 12) for b in range(1, 12)} - {1}
+    for size, scale in itertools.product([11, 15, 21, 100, 640], scales):
+        feeds = {"x": np.arange(size, dtype=np.float32), "scales": np.float32([scale])}
+        (expected,) = theirs.run(None, feeds)
+        if len(expected) != size:
+            np.testing.assert_array_equal(ours.run(feeds)["y"], expected, f"{size} by {scale}")
+
+
+@pytest.mark.models
+@pytest.mark.parametrize(
+    ("mode", "coordinates", "rounding"),
+    [("nearest", "asymmetric", "floor"), ("nearest-exact", "half_pixel", "round_prefer_ceil")],
+)
+def test_nearest_by_sizes_follows_pytorch_and_onnx_runtime(mode, coordinates, rounding):
+    import torch
+
+    attributes = {"coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
+    inputs = {"x": (np.float32, [1, 1, "n"]), "sizes": (np.int64, [3])}
+    model = make_model(node("Resize", "x _ _ sizes", **attributes), inputs).SerializeToString()
+    ours, theirs = sprat.load(model), onnxruntime.InferenceSession(model)
+    for size, wanted in itertools.product([2, 14, 30, 36, 224, 300], range(1, 100)):
+        x = np.arange(size, dtype=np.float32).reshape(1, 1, -1)
+        feeds = {"x": x, "sizes": np.int64([1, 1, wanted])}
+        expected = torch.nn.functional.interpolate(torch.tensor(x), wanted, mode=mode).numpy()
+        agreed = expected == theirs.run(None, feeds)[0]
+        np.testing.assert_array_equal(ours.run(feeds)["y"][agreed], expected[agreed])
+
+
+@pytest.mark.parametrize(
+    ("mode", "antialias", "scales"),
+    [
+        ("nearest", 0, [1.1, 1.1]),
+        ("linear", 0, [1.1, 1.1]),
+        ("linear", 0, [1.1, 2]),
+        ("cubic", 1, [1.1, 2]),
+    ],
+)
+def test_a_scale_that_leaves_a_size_as_it_is(mode, antialias, scales):
+    x = np.random.default_rng(0).normal(size=(1, 1, 8, 9)).astype(np.float32)
+    attributes = {"mode": mode, "antialias": antialias, "exclude_outside": antialias}
+    model = resize_model(x, attributes, {"scales": np.float32([1, 1, *scales])})
+    check(model, {"x": x}, run_onnxruntime)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, bool, np.int64, object])
@@ -127,7 +205,13 @@ def test_whole_coordinates_come_out_whole():
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 @pytest.mark.parametrize(
     ("op", "opset", "scales"),
-    [("Upsample", 7, [2, 1.5]), ("Upsample", 9, [2.75, 3]), ("Resize", 10, [0.6, 1.75])],
+    [
+        ("Upsample", 7, [2, 1.5]),
+        ("Upsample", 9, [2.75, 3]),
+        ("Upsample", 9, [1.2, 4 / 3]),
+        ("Resize", 10, [0.6, 1.75]),
+        ("Resize", 10, [1 / 3, 0.7]),
+    ],
 )
 def test_old_opsets_keep_their_meaning(op, opset, scales, mode):
     x = np.random.default_rng(0).normal(size=(1, 2, 9, 7)).astype(np.float32)

@@ -54,10 +54,11 @@ ALWAYS_INLINE vbytes narrow_to_bytes(vf v) {
 
 /* ---- Blending rows ---- */
 
-/* Constant in each copy of a loop, apart from `flip`. */
+/* Constant in each copy of a loop, apart from the last two. */
 typedef struct formats {
     bool from_bytes, to_bytes;
     uint8_t flip; /* the sign bit, for signed bytes */
+    float pull;   /* towards zero, which makes rounding cut */
 } formats;
 
 ALWAYS_INLINE vf load_samples(const void *row, int64_t x, int64_t n, formats f) {
@@ -71,6 +72,8 @@ ALWAYS_INLINE vf load_samples(const void *row, int64_t x, int64_t n, formats f) 
 
 ALWAYS_INLINE void store_samples(void *row, int64_t x, vf v, int64_t n, formats f) {
     if (f.to_bytes) {
+        vi sign = (vi)(v - (float)f.flip) & INT32_MIN;
+        v -= (vf)((vi)vf_splat(f.pull) | sign);
         vbytes bytes = narrow_to_bytes(v) ^ f.flip;
         memcpy((uint8_t *)row + x, &bytes, (size_t)n);
     } else if (n == LANES) {
@@ -221,6 +224,10 @@ ALWAYS_INLINE void blend_as(sample_rows to, sample_rows from, const row_blend *b
     }
 }
 
+static float pull_of(const sample_rows *to) {
+    return to->truncates ? 0.5F - RESIZE_TRUNCATION_SLACK : 0;
+}
+
 static uint8_t sign_flip(const sample_rows *to, const sample_rows *from) {
     return to->format == SAMPLES_I8 || from->format == SAMPLES_I8 ? 0x80 : 0;
 }
@@ -230,7 +237,8 @@ static void blend(const sample_rows *to, const sample_rows *from, const row_blen
     if (from->format != SAMPLES_F32) {
         blend_as(*to, *from, b, rows, width, (formats){true, false, sign_flip(to, from)});
     } else if (to->format != SAMPLES_F32) {
-        blend_as(*to, *from, b, rows, width, (formats){false, true, sign_flip(to, from)});
+        blend_as(*to, *from, b, rows, width,
+                 (formats){false, true, sign_flip(to, from), pull_of(to)});
     } else {
         blend_as(*to, *from, b, rows, width, (formats){0});
     }
@@ -256,7 +264,8 @@ static void convert(const sample_rows *to, const sample_rows *from, int64_t rows
     if (from->format != SAMPLES_F32) {
         convert_as(*to, *from, rows, width, (formats){true, false, sign_flip(to, from)});
     } else if (to->format != SAMPLES_F32) {
-        convert_as(*to, *from, rows, width, (formats){false, true, sign_flip(to, from)});
+        convert_as(*to, *from, rows, width,
+                   (formats){false, true, sign_flip(to, from), pull_of(to)});
     } else {
         convert_as(*to, *from, rows, width, (formats){0});
     }
