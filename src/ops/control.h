@@ -12,7 +12,7 @@ extern const op op_if;
  * The body maps (iteration, condition, carried..., captures...) to (condition, carried...,
  * rows...). The iteration is an int64 scalar and the condition a bool scalar. Carried values may
  * change shape; the rows of all iterations are stacked on a new first axis. Without a `condition`
- * input, the body's is passed on but does not end the loop. */
+ * input the first is true, and the body's still ends the loop. */
 extern const op op_loop;
 
 /* (carried..., scanned..., captures...) -> (carried..., stacked...)

@@ -217,11 +217,10 @@ static status run_loop(const step *s, const run_context *c) {
     iteration it;
     TRY(begin(&it, s, c));
     int64_t trips = s->in[0].type == SPRAT_NONE ? INT64_MAX : *(const int64_t *)s->in[0].data;
-    bool conditional = s->in[1].type != SPRAT_NONE;
-    it.condition = !conditional || *(const uint8_t *)s->in[1].data != 0;
+    it.condition = s->in[1].type == SPRAT_NONE || *(const uint8_t *)s->in[1].data != 0;
     it.inputs[0] = view_dense(SPRAT_I64, 0, NULL, &it.index);
     it.inputs[1] = view_dense(SPRAT_BOOL, 0, NULL, &it.condition);
-    while (it.index < trips && (it.condition || !conditional)) {
+    while (it.index < trips && it.condition) {
         TRY(advance(&it, c));
     }
     return finish(&it, c);

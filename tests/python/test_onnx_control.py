@@ -95,6 +95,14 @@ def test_a_loop_that_never_runs_need_not_fit(misfit):
     fails(model, {"n": np.array(1), "x": X}, "misfit")
 
 
+@pytest.mark.parametrize("inputs", ["n _ x", "_ _ x"])
+@pytest.mark.parametrize("trips", [0, 2, 9])
+def test_the_body_ends_a_loop_that_has_no_condition_input(inputs, trips):
+    nodes = [node("Add", "last x", "next"), node("Less", "i three", "more")]
+    model = loop_model(nodes, "more next last", inputs=inputs, constants={"three": 3})
+    check(model, {"n": np.array(trips), "x": X}, run_onnxruntime)
+
+
 def test_a_while_loop():
     nodes = [node("Add", "last last", "next"), node("Less", "i n", "more")]
     model = loop_model(nodes, "more next last", inputs="_ yes x", constants={"yes": YES})
