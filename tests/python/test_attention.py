@@ -257,6 +257,33 @@ def test_group_query_attention(batch, length, past, attributes, packed):
     check_microsoft("GroupQueryAttention", names, "y k2 v2", feeds, **attributes)
 
 
+@pytest.mark.parametrize(
+    ("batch", "length", "past"), [(1, 4, 0), (3, 4, 0), (3, 1, 0), (3, 1, 5), (1, 3, 2)]
+)
+@pytest.mark.parametrize("spare", [0, 2])
+def test_group_query_attention_with_position_ids(batch, length, past, spare):
+    rng = np.random.default_rng(length)
+    feeds = {x: normal(rng, batch, length, 32) for x in "qkv"}
+    feeds |= {x: normal(rng, batch, 2, past, 16) for x in ["pk", "pv"]}
+    feeds["last"] = np.full(batch, past + length - 1, np.int32)
+    feeds["total"] = np.array(past + length, np.int32)
+    feeds |= {x: normal(rng, 16, 8) for x in ["cos", "sin"]}
+    feeds["ids"] = rng.integers(0, 12, (batch, length + spare))
+    attributes = {"num_heads": 2, "kv_num_heads": 2, "do_rotary": 1}
+    check_microsoft("GroupQueryAttention", " ".join(feeds), "y k2 v2", feeds, **attributes)
+
+
+@pytest.mark.parametrize(
+    ("positions", "message"), [([[2]], "one position for each token"), ([[0, -1, 1]], "negative")]
+)
+def test_rotary_embedding_refuses_positions_that_do_not_fit(positions, message):
+    feeds = {"x": np.ones((1, 3, 4), np.float32), "positions": np.array(positions)}
+    feeds |= {x: np.ones((9, 2), np.float32) for x in ["cos", "sin"]}
+    model = make_model(node("RotaryEmbedding", list(feeds), domain="com.microsoft"), feeds)
+    with pytest.raises(sprat.Error, match=message):
+        run_sprat(model, feeds)
+
+
 @pytest.mark.parametrize("shape", [(2, 5, 24), (2, 3, 5, 8)])
 @pytest.mark.parametrize("positions", [np.array([3]), np.arange(10).reshape(2, 5)[:, ::-1]])
 @pytest.mark.parametrize(

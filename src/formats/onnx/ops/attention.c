@@ -50,6 +50,9 @@ value *emit_rotary(builder *b, value *x, value *cosines, value *sines, int64_t w
     value *fits = emit_binary(b, BINARY_EQUAL, emit_binary(b, BINARY_MUL, half, two),
                               emit_size_of_axis(b, part, -1));
     part = emit_check(b, part, fits, "the cosines' last axis must be half the rotated size");
+    fits =
+        emit_binary(b, BINARY_EQUAL, emit_size_of_axis(b, cosines, -2), emit_size_of_axis(b, x, 2));
+    part = emit_check(b, part, fits, "there must be one position for each token");
     value *pairs = reshape_last(
         b, part, emit_concat(b, 0, INPUTS(interleaved ? half : two, interleaved ? two : half)));
     value *reversed = emit(b, &op_slice, NULL,

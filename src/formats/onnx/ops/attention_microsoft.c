@@ -194,6 +194,12 @@ static value *rotated(builder *b, value *x, value *positions, value *const table
     return emit_rotary(b, x, rows[0], rows[1], width, interleaved);
 }
 
+/* A gather would count these from the end. */
+static value *checked_positions(builder *b, value *positions) {
+    return emit_check(b, positions, emit_binary_scalar(b, BINARY_GREATER_EQUAL, positions, 0),
+                      "'position_ids' holds a negative position");
+}
+
 static void import_rotary(onnx_node *n) {
     builder *b = n->b;
     refuse(n, onnx_float(n, "scale", 1) != 1, "a 'scale' other than 1");
@@ -219,8 +225,8 @@ static void import_rotary(onnx_node *n) {
         value *steps = emit_where(b, is_offset, emit_positions(b, x, 2), emit_i64(b, 0));
         positions = emit_binary(b, BINARY_ADD, positions, emit_unsqueeze(b, steps, 0));
     }
-    value *y = rotated(b, x, positions, n->in + 2, onnx_int(n, "rotary_embedding_dim", 0),
-                       onnx_flag(n, "interleaved", false));
+    value *y = rotated(b, x, checked_positions(b, positions), n->in + 2,
+                       onnx_int(n, "rotary_embedding_dim", 0), onnx_flag(n, "interleaved", false));
     n->out[0] = joined ? emit_join_heads(b, y) : y;
 }
 
@@ -280,6 +286,19 @@ static value *updated_cache(builder *b, value *past, value *fresh, value *places
                 INPUTS(cache, places, fresh));
 }
 
+/* A first prompt, which is as long as the total, counts on from the very first id in every item.
+ * Later tokens take the ids in turn, however wide their rows are. */
+static value *given_positions(builder *b, value *ids, value *q, value *total) {
+    value *length = emit_size_of_axis(b, q, 2), *rows = emit_size_of_axis(b, ids, 0);
+    ids = emit_slice_between(b, emit_reshape_to(b, ids, I64S(-1)), 0, emit_i64s(b, I64S(0)),
+                             emit_binary(b, BINARY_MUL, rows, length));
+    value *counted =
+        emit_binary(b, BINARY_ADD, emit_slice(b, ids, 0, 0, 1), emit_positions(b, q, 2));
+    value *own = emit_reshape(b, ids, emit_concat(b, 0, INPUTS(rows, length)));
+    return checked_positions(
+        b, emit_where(b, emit_binary(b, BINARY_EQUAL, length, total), counted, own));
+}
+
 static attention_attrs read_grouped_attrs(onnx_node *n) {
     static const char *const quantisations[] = {"NONE", "PER_TENSOR", "PER_CHANNEL", NULL};
     refuse(n,
@@ -324,8 +343,10 @@ static void import_grouped(onnx_node *n) {
         builder_fail(b, SPRAT_ERROR_MODEL, "'do_rotary' needs cos_cache and sin_cache");
         return;
     }
+    value *ids = rotates ? n->in[GQA_POSITIONS] : NULL;
+    value *positions =
+        ids ? given_positions(b, emit_cast(b, ids, SPRAT_I64), in[ATTENTION_Q], total) : places;
     for (int i = ATTENTION_Q; i <= ATTENTION_K && rotates; i++) {
-        value *positions = n->in[GQA_POSITIONS] ? n->in[GQA_POSITIONS] : places;
         in[i] = rotated(b, in[i], positions, n->in + GQA_COSINES, 0, interleaved);
     }
     for (int i = ATTENTION_K; i <= ATTENTION_V; i++) {
