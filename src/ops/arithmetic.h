@@ -30,6 +30,11 @@ static inline void *element_at(dtype type, const void *data, int64_t index) {
     return (char *)data + index * (int64_t)dtype_size(type);
 }
 
+/* An element of f64 if `wide`, else of f32. */
+ALWAYS_INLINE double number_at(bool wide, const void *data, int64_t i) {
+    return wide ? ((const double *)data)[i] : ((const float *)data)[i];
+}
+
 /* Rows of a working type; not for the bitwise kinds. False after a division by zero. */
 bool binary_row(binary_kind kind, dtype type, void *to, const void *a, const void *b,
                 int64_t count);

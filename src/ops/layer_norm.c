@@ -164,11 +164,11 @@ void run_norm_rows(norm_rows *job, int64_t rows, thread_pool *pool) {
 static void moments_f64(double *means, double *squares, const double *from, int64_t pitch,
                         int64_t rows, int64_t columns, bool rms) {
     for (int64_t c = 0; c < columns; c++) {
-        double sum = 0;
+        double sum = 0; /* of distances from the first, so that equal numbers have an exact mean */
         for (int64_t r = 0; r < rows; r++) {
-            sum += from[r * pitch + c];
+            sum += from[r * pitch + c] - from[c];
         }
-        means[c] = rms ? 0 : sum / (double)rows;
+        means[c] = rms ? 0 : from[c] + sum / (double)rows;
         squares[c] = 0;
         for (int64_t r = 0; r < rows; r++) {
             double distance = from[r * pitch + c] - means[c];

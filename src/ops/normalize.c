@@ -1,5 +1,6 @@
 #include <math.h>
 
+#include "ops/arithmetic.h"
 #include "ops/tabular.h"
 
 static status infer_normalize(inference *c) {
@@ -7,10 +8,6 @@ static status infer_normalize(inference *c) {
         return fail(SPRAT_ERROR_MODEL, "it takes float32 or float64");
     }
     return infer_rows(c, 0, fact_dim(c->in[0], -1));
-}
-
-ALWAYS_INLINE double number_at(bool wide, const void *data, int64_t i) {
-    return wide ? ((const double *)data)[i] : ((const float *)data)[i];
 }
 
 ALWAYS_INLINE double include(row_norm norm, double total, double x) {

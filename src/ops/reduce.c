@@ -127,18 +127,19 @@ typedef struct pass {
     size_t offset; /* of its result in the scratch */
 } pass;
 
-typedef struct reduction {
-    int64_t reduced_count;
-    int pass_count;
-    pass passes[];
-} reduction;
-
 /* The axes in memory order, with neighbours that are both reduced or both kept merged. */
 typedef struct runs {
     int count;
     int64_t size[MAX_RANK];
     bool reduced[MAX_RANK];
 } runs;
+
+typedef struct reduction {
+    runs input;
+    int64_t reduced_count;
+    int pass_count;
+    pass passes[];
+} reduction;
 
 static uint32_t step_mask(const step *s) {
     fact x = fact_of_view(&s->in[0]), axes = fact_of_view(&s->in[1]);
@@ -221,6 +222,7 @@ static status prepare_reduce(step *s, arena *plan) {
     if (!planned) {
         return fail_memory();
     }
+    planned->input = find_runs(x, step_mask(s));
     planned->reduced_count = count / view_count(&s->out[0]);
     for (; planned->pass_count < pass_count; planned->pass_count++) {
         planned->passes[planned->pass_count] = passes[planned->pass_count];
@@ -312,6 +314,84 @@ static void divide_by_count(dtype type, void *sums, int64_t count, int64_t divis
     }
 }
 
+/* A rounded sum makes the mean of equal numbers miss them, and a norm that is spelled out would
+ * magnify what is left. So a mean that is close to its first element is checked. */
+typedef struct mean_check {
+    runs input;
+    int64_t strides[MAX_RANK];
+    int last_kept; /* the innermost run that is not reduced, or -1 */
+    bool wide;     /* f64, not f32 */
+    void *means;
+    const void *from;
+} mean_check;
+
+/* Walks the reduced runs from `run` on. */
+static bool all_equal(const mean_check *m, int run, int64_t offset, double number) {
+    while (run < m->input.count && !m->input.reduced[run]) {
+        run++;
+    }
+    if (run == m->input.count) {
+        return number_at(m->wide, m->from, offset) == number;
+    }
+    bool equal = true;
+    for (int64_t i = 0; equal && i < m->input.size[run]; i++) {
+        equal = all_equal(m, run + 1, offset + i * m->strides[run], number);
+    }
+    return equal;
+}
+
+static int64_t first_element_of(const mean_check *m, int64_t mean) {
+    int64_t offset = 0;
+    for (int run = m->last_kept; run >= 0; run--) {
+        if (!m->input.reduced[run]) {
+            offset += mean % m->input.size[run] * m->strides[run];
+            mean /= m->input.size[run];
+        }
+    }
+    return offset;
+}
+
+static void check_mean(const mean_check *m, int64_t index, int64_t offset) {
+    double mean = number_at(m->wide, m->means, index), first = number_at(m->wide, m->from, offset);
+    bool close = fabs(mean - first) <= fabs(mean) * MEAN_ERROR_BOUND; /* or infinite */
+    if (!close || mean == first || !all_equal(m, 0, offset, first)) {
+        return;
+    }
+    if (m->wide) {
+        ((double *)m->means)[index] = first;
+    } else {
+        ((float *)m->means)[index] = (float)first;
+    }
+}
+
+static void check_means(void *context, int64_t begin, int64_t end, int worker) {
+    enum { WIDEST_VECTOR = 16 };
+    (void)worker;
+    const mean_check *m = context;
+    const reduce_kernels *k = KERNELS(reduce_kernels);
+    int64_t width = m->last_kept < 0 ? 1 : m->input.size[m->last_kept];
+    int64_t stride = m->last_kept < 0 ? 1 : m->strides[m->last_kept];
+    for (int64_t i = begin; i < end;) {
+        int64_t offset = first_element_of(m, i), count = min_i64(end - i, width - i % width);
+        int64_t done = m->wide ? 0
+                               : k->skip_settled((const float *)m->means + i,
+                                                 (const float *)m->from + offset, stride, count);
+        for (count = min_i64(count, done + WIDEST_VECTOR); done < count; done++) {
+            check_mean(m, i + done, offset + done * stride);
+        }
+        i += count;
+    }
+}
+
+static void keep_constant_means(mean_check m, int64_t count, thread_pool *pool) {
+    m.last_kept = -1;
+    for (int64_t run = m.input.count - 1, stride = 1; run >= 0; stride *= m.input.size[run--]) {
+        m.strides[run] = stride;
+        m.last_kept = m.last_kept < 0 && !m.input.reduced[run] ? (int)run : m.last_kept;
+    }
+    pool_ranges(pool, count, 4, check_means, &m);
+}
+
 /* What reducing nothing gives. */
 static void fill_neutral(reduce_kind kind, const view *out) {
     static const double numbers[] = {[REDUCE_SUM] = 0,
@@ -361,6 +441,13 @@ static status run_reduce(const step *s, const run_context *c) {
     }
     if (kind == REDUCE_MEAN) {
         divide_by_count(job.type, job.to, view_count(out), planned->reduced_count);
+    }
+    if (kind == REDUCE_MEAN && dtype_is_float(job.type)) {
+        mean_check check = {.input = planned->input,
+                            .wide = job.type == SPRAT_F64,
+                            .means = job.to,
+                            .from = widened ? s->scratch : x->data};
+        keep_constant_means(check, view_count(out), c->pool);
     }
     if (widened) {
         cast_row(out->type, out->data, job.type, job.to, view_count(out));

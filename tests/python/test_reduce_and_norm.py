@@ -172,3 +172,66 @@ def test_bad_parameters_are_named(operator, message):
     constants = {"four": [4], "scale": np.ones(2, np.float32)}
     with pytest.raises(sprat.Error, match=message):
         run_sprat(make_model(operator, feeds, None, constants), feeds)
+
+
+def spelled_out_norm(*ending):
+    return [
+        node("ReduceMean", "x last", "mean"),
+        node("Sub", "x mean", "centred"),
+        node("Mul", "centred centred", "squares"),
+        node("ReduceMean", "squares last", "variance"),
+        *ending,
+        node("Div", "centred deviation"),
+    ]
+
+
+NORMS = {
+    "layer": node("LayerNormalization", "x ones"),
+    "instance": node("InstanceNormalization", "x channel_ones channel_zeros"),
+    "group": node("GroupNormalization", "x channel_ones channel_zeros", num_groups=3),
+    "skip": node("SkipLayerNormalization", "x nothing ones", domain="com.microsoft"),
+    "mean and variance": node("MeanVarianceNormalization", "x", axes=[1, 2]),
+    "epsilon inside": spelled_out_norm(
+        node("Add", "variance epsilon", "sum"), node("Sqrt", "sum", "deviation")
+    ),
+    "epsilon outside": spelled_out_norm(
+        node("Sqrt", "variance", "root"), node("Add", "root epsilon", "deviation")
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NORMS)
+@pytest.mark.parametrize("length", [1, 3, 7, 100, 768, 4099, 17001])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_the_norm_of_a_constant_row_is_zero(name, length, dtype, channels_last):
+    rng = np.random.default_rng(length)
+    levels = [0, 0.1, -1 / 3, 1e-42, 3e38, *rng.normal(size=9) * 10.0 ** rng.uniform(-30, 30, 9)]
+    x = np.array(levels, dtype).repeat(6 * length).reshape(-1, 6, length)
+    constants = {
+        "last": [-1],
+        "epsilon": dtype(1e-12),
+        "ones": np.ones(length, dtype),
+        "nothing": np.zeros_like(x),
+        "channel_ones": np.ones(6, dtype),
+        "channel_zeros": np.zeros(6, dtype),
+    }
+    nodes = NORMS[name] if isinstance(NORMS[name], list) else [NORMS[name]]
+    view = node("Transpose", "stored", "x", perm=[0, 2, 1] if channels_last else [0, 1, 2])
+    feeds = {"stored": x.transpose(0, 2, 1).copy() if channels_last else x}
+    check(make_model([view, *nodes], feeds, constants=constants), feeds, [np.zeros_like(x)], 0)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_only_equal_numbers_take_the_first_for_their_mean(seed):
+    rng = np.random.default_rng(seed)
+    shape = rng.choice([1, 3, 5, 7, 19], 4)
+    axes = rng.permutation(4)[: rng.integers(1, 4)]
+    levels = rng.uniform(1, 2, [1 if i in axes else size for i, size in enumerate(shape)])
+    x = np.broadcast_to(levels, shape).astype(np.float32)
+    x[tuple(rng.integers(shape))] += 5e-4
+    model = make_model(node("ReduceMean", "x axes"), {"x": x}, constants={"axes": axes})
+    (y,) = run_sprat(model, {"x": x})
+    exact = x.mean(tuple(axes), np.float64, keepdims=True)
+    assert (y != exact).sum() <= 1
+    assert np.abs(y - exact).max() < 1e-6

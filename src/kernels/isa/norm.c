@@ -1,6 +1,7 @@
 #include "kernels/norm.h"
 #include "kernels/isa/vec_math.h"
 #include "kernels/isa/vec_rows.h"
+#include "kernels/reduce.h"
 
 /* Each pass over a row waits for a sum across lanes from the one before. Short rows go through a
  * pass several at a time, so that those waits overlap. */
@@ -215,6 +216,36 @@ ALWAYS_INLINE float sum_row(const float *x, int64_t length, float centre, bool s
     return vf_sum(sum);
 }
 
+/* Where the elements hardly differ, the mean's rounding error is all that would be normalised. The
+ * sum is then taken again, of the distances from the first, which are 0 in a constant row. */
+ALWAYS_INLINE vi is_nearly_constant(vf mean, vf squares, int64_t count) {
+    vf error = mean * MEAN_ERROR_BOUND;
+    vi varies = (squares > error * error * (float)count) & (squares < INFINITY);
+    return (mean != 0) & ~varies;
+}
+
+static __attribute__((noinline)) void refine_row_moments(float *mean, float *squares,
+                                                         const float *x, int64_t length) {
+    if (is_nearly_constant(vf_splat(*mean), vf_splat(*squares), length)[0]) {
+        *mean = x[0] + sum_row(x, length, x[0], false) / (float)length;
+        *squares = sum_row(x, length, *mean, true);
+    }
+}
+
+/* Of up to BATCH_ROWS adjacent rows. */
+ALWAYS_INLINE void row_moments(float *means, float *squares, const float *x, int64_t rows,
+                               int64_t length, bool rms) {
+    for (int64_t r = 0; r < rows; r++) {
+        means[r] = rms ? 0 : sum_row(x + r * length, length, 0, false) / (float)length;
+    }
+    for (int64_t r = 0; r < rows; r++) {
+        squares[r] = sum_row(x + r * length, length, means[r], true);
+        if (x[r * length] == x[(r + 1) * length - 1]) { /* as in every constant row */
+            refine_row_moments(&means[r], &squares[r], x + r * length, length);
+        }
+    }
+}
+
 ALWAYS_INLINE vf normalized(vf x, vf mean, vf factor, vf scale, vf bias) {
     return vf_fma((x - mean) * factor, scale, bias);
 }
@@ -248,13 +279,10 @@ static void layer_norm(const norm_rows *job, int64_t begin, int64_t end) {
                      rows * length);
             x = job->sum + offset;
         }
-        float means[BATCH_ROWS], factors[BATCH_ROWS];
+        float means[BATCH_ROWS], squares[BATCH_ROWS], factors[BATCH_ROWS];
+        row_moments(means, squares, x, rows, length, job->rms);
         for (int64_t r = 0; r < rows; r++) {
-            means[r] = job->rms ? 0 : sum_row(x + r * length, length, 0, false) / (float)length;
-        }
-        for (int64_t r = 0; r < rows; r++) {
-            float variance = sum_row(x + r * length, length, means[r], true) / (float)length;
-            factors[r] = 1 / sqrtf(variance + job->epsilon);
+            factors[r] = 1 / sqrtf(squares[r] / (float)length + job->epsilon);
         }
         for (int64_t r = 0; r < rows; r++) {
             normalize_row(job->to + offset + r * length, x + r * length, means[r], factors[r],
@@ -266,15 +294,22 @@ static void layer_norm(const norm_rows *job, int64_t begin, int64_t end) {
 ALWAYS_INLINE void strip_moments(float *means, float *squares, const float *from, int64_t pitch,
                                  int64_t rows, int64_t lanes, bool rms) {
     vf mean = rms ? vf_zero() : sum_strip(from, pitch, rows, lanes, vf_zero(), false) / (float)rows;
+    vf spread = sum_strip(from, pitch, rows, lanes, mean, true);
+    vi again = is_nearly_constant(mean, spread, rows);
+    if (vi_any(again)) {
+        vf first = vf_load_n(from, lanes);
+        vf shift = sum_strip(from, pitch, rows, lanes, first, false) / (float)rows;
+        mean = vf_select(again, first + shift, mean);
+        spread = sum_strip(from, pitch, rows, lanes, mean, true);
+    }
     vf_store_n(means, mean, lanes);
-    vf_store_n(squares, sum_strip(from, pitch, rows, lanes, mean, true), lanes);
+    vf_store_n(squares, spread, lanes);
 }
 
 static void moments(float *means, float *squares, const float *from, int64_t pitch, int64_t rows,
                     int64_t columns, bool rms) {
     if (pitch == 1) {
-        *means = rms ? 0 : sum_row(from, rows, 0, false) / (float)rows;
-        *squares = sum_row(from, rows, *means, true);
+        row_moments(means, squares, from, 1, rows, rms);
         return;
     }
     int64_t c = 0;

@@ -165,6 +165,30 @@ static void reduce_columns(reduce_kind kind, float *to, const float *from, int64
     }
 }
 
+ALWAYS_INLINE vf load_spaced(const float *from, int64_t pitch) {
+    if (pitch <= TINY_ROW) {
+        return pitch == 1 ? vf_load(from) : load_column(from, pitch, LANES);
+    }
+    vf column = vf_zero();
+#pragma GCC unroll 16
+    for (int r = 0; r < LANES; r++) {
+        column[r] = from[r * pitch];
+    }
+    return column;
+}
+
+static int64_t skip_settled(const float *means, const float *firsts, int64_t pitch, int64_t count) {
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        vf mean = vf_load(means + i), first = load_spaced(firsts + i * pitch, pitch);
+        vi close = vf_abs(mean - first) <= vf_abs(mean) * MEAN_ERROR_BOUND;
+        if (vi_any(close & (mean != first))) {
+            break;
+        }
+    }
+    return i;
+}
+
 /* ---- Locating. The smallest is found as the largest of the negated elements. ---- */
 
 /* A bit for each lane where the comparison holds. */
@@ -272,6 +296,7 @@ static int64_t locate_beyond(int64_t *to, int64_t wanted, const float *from, int
 const reduce_kernels ISA_NAME(reduce_kernels) = {
     .rows = reduce_rows,
     .columns = reduce_columns,
+    .skip_settled = skip_settled,
     .locate_in_rows = locate_in_rows,
     .locate_in_columns = locate_in_columns,
     .locate_beyond = locate_beyond,
