@@ -21,8 +21,9 @@ static int tap_count(const grid_sample_attrs *attrs, int rank) {
     return count;
 }
 
+/* The border repeats, so a point whose taps all lie beyond it has the border's value. */
 static float margin_of(const grid_sample_attrs *attrs) {
-    return attrs->edge != EDGE_BORDER ? INFINITY : attrs->align_corners ? 0 : 0.5F;
+    return attrs->edge != EDGE_BORDER ? INFINITY : attrs->mode == RESIZE_CUBIC ? 1 : 0;
 }
 
 static bool is_real(dtype type) {

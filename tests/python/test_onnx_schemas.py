@@ -45,6 +45,10 @@ def reference_is_wrong(case):
             name == "MaxPool" and version >= 8 and max(case.values.get("strides", [1])) == 1,
             # It finds the bands' edges in 16 bits, which moves some by a bin.
             name == "MelWeightMatrix" and case.type_of(3).itemsize == 2,
+            # It moves a point onto the border, where PyTorch and ONNX Runtime move each tap.
+            name == "GridSample"
+            and "cubic" in case.values["mode"]
+            and case.values.get("padding_mode") == "border",
             # It truncates 8-bit floats to integers.
             name == "QLinearMatMul" and any("float8" in dtype.name for dtype in types),
             # It mixes up the axes of one-dimensional signals, and the biases of groups.
@@ -66,9 +70,7 @@ def runtime_is_wrong(case):
     name, values = case.schema.name, case.values
     return any(
         [
-            name == "GridSample" and "cubic" in values["mode"] and "padding_mode" in values,
             name == "Normalizer" and values["norm"] == "MAX",
-            name == "QuantizeLinear" and case.version >= 23 and case.type_of(1) != np.float32,
             name == "ReduceLogSumExp" and not is_float(case.type_of(0)),
         ]
     )
