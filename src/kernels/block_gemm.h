@@ -2,7 +2,7 @@
  *
  *     out[m][n] = bias[n] + sum over k of A[m][k] * (code[n][k] - zero[n][b]) * scale[n][b]
  *
- * where b = k / block. */
+ * where b = k / block. With a codebook, its entry for the code takes the difference's place. */
 #pragma once
 
 #include "kernels/dispatch.h"
@@ -16,6 +16,9 @@ typedef struct block_weights {
     int64_t block; /* a multiple of 16 */
     int bits;
     bool has_zeros; /* else each is 2^(bits - 1) */
+    /* NULL, or 16 numbers. It takes 4 bits, no zeros and float activations, and `pack` then reads
+     * the high half of each byte first. */
+    const float *codebook;
 } block_weights;
 
 static inline int64_t block_words(const block_weights *w) {

@@ -21,6 +21,20 @@ bool block_matmul_takes(int64_t bits, int64_t block) {
            block % 16 == 0;
 }
 
+const float *block_codebook_entries(block_codebook codebook) {
+    static const float fp4[CODEBOOK_SIZE] = {
+        0, 1.0F / 192,  2.0F / 3,  1,  1.0F / 3,  0.5F,  1.0F / 6,  0.25F,
+        0, -1.0F / 192, -2.0F / 3, -1, -1.0F / 3, -0.5F, -1.0F / 6, -0.25F,
+    };
+    static const float nf4[CODEBOOK_SIZE] = {
+        -1,           -0.6961928F,  -0.52507305F,  -0.3949175F,
+        -0.28444138F, -0.18477343F, -0.091050036F, 0,
+        0.0795803F,   0.1609302F,   0.2461123F,    0.33791524F,
+        0.44070983F,  0.562617F,    0.72295684F,   1,
+    };
+    return codebook == CODEBOOK_FP4 ? fp4 : codebook == CODEBOOK_NF4 ? nf4 : NULL;
+}
+
 static status check_input(const inference *c, int index, const char *name, dtype type, dim count) {
     const fact *f = c->in[index];
     if (fact_is_present(f) && (f->type != type || dim_differ(fact_count(f), count))) {
@@ -36,6 +50,10 @@ static status infer(inference *c) {
     int64_t weights;
     if (x->type != SPRAT_F32 || !block_matmul_takes(attrs->bits, attrs->block)) {
         return fail(SPRAT_ERROR_MODEL, "it takes float32, 2, 4 or 8 bits, and blocks of 16n");
+    }
+    if (attrs->codebook &&
+        (attrs->bits != 4 || attrs->rounds_input || fact_is_present(c->in[ZEROS]))) {
+        return fail(SPRAT_ERROR_MODEL, "a codebook takes 4 bits, no zeros and no rounded input");
     }
     TRY(shape_count(2, (int64_t[]){attrs->columns, attrs->depth}, &weights));
     dim blocks = dim_mul(dim_of(attrs->columns), dim_of(ceil_div(attrs->depth, attrs->block)));
@@ -113,10 +131,10 @@ static status pack_constants(step *s, product *p) {
     static const packing how = {build_packed};
     struct {
         const void *codes, *scales, *zeros; /* where they start in their constants */
-        int64_t columns, blocks, block, bits, scales_owner, zeros_owner;
-    } key = {s->in[CODES].data, s->in[SCALES].data, optional_data(&s->in[ZEROS]),
-             p->w.columns,      p->w.blocks,        p->w.block,
-             p->w.bits};
+        int64_t columns, blocks, block, bits, coded, scales_owner, zeros_owner;
+    } key = {s->in[CODES].data, s->in[SCALES].data,   optional_data(&s->in[ZEROS]),
+             p->w.columns,      p->w.blocks,          p->w.block,
+             p->w.bits,         p->w.codebook != NULL};
     TRY(tensor_serial(s->in[SCALES].constant, &key.scales_owner));
     TRY(tensor_serial(key.zeros ? s->in[ZEROS].constant : NULL, &key.zeros_owner));
     return tensor_packed(s->in[CODES].constant, &how, &key, sizeof key, s,
@@ -138,7 +156,8 @@ static status prepare(step *s, arena *plan) {
                            .blocks = ceil_div(attrs->depth, attrs->block),
                            .block = attrs->block,
                            .bits = attrs->bits,
-                           .has_zeros = s->in[ZEROS].type != SPRAT_NONE};
+                           .has_zeros = s->in[ZEROS].type != SPRAT_NONE,
+                           .codebook = block_codebook_entries(attrs->codebook)};
     p->rows = view_count(&s->in[X]) / attrs->depth;
     p->block_rows = round_up(ceil_div(p->rows, ceil_div(p->rows, BLOCK_ROWS)), 12);
     p->panels = ceil_div(attrs->columns, p->kernels->panel);
@@ -272,10 +291,16 @@ static status run(const step *s, const run_context *c) {
     return SPRAT_OK;
 }
 
+static const char *const codebook_names[] = {"none", "fp4", "nf4", NULL};
+
 static const field fields[] = {
-    FIELD(block_matmul_attrs, depth),        FIELD(block_matmul_attrs, columns),
-    FIELD(block_matmul_attrs, block),        FIELD(block_matmul_attrs, bits),
-    FIELD(block_matmul_attrs, rounds_input), {0},
+    FIELD(block_matmul_attrs, depth),
+    FIELD(block_matmul_attrs, columns),
+    FIELD(block_matmul_attrs, block),
+    FIELD(block_matmul_attrs, bits),
+    FIELD(block_matmul_attrs, rounds_input),
+    ENUM_FIELD(block_matmul_attrs, codebook, codebook_names),
+    {0},
 };
 
 const op op_block_matmul = {

@@ -20,6 +20,9 @@ typedef struct problem {
 static float weight(const problem *p, int64_t n, int64_t k) {
     const block_weights *w = &p->w;
     int64_t bit = (n * p->depth + k) * w->bits, block = n * w->blocks + k / w->block;
+    if (w->codebook) {
+        return w->codebook[p->codes[bit / 8] >> (4 - bit % 8) & 15] * p->scales[block];
+    }
     int code = p->codes[bit / 8] >> bit % 8 & ((1 << w->bits) - 1);
     return (float)(code - (w->has_zeros ? p->zeros[block] : 1 << (w->bits - 1))) * p->scales[block];
 }
@@ -31,6 +34,10 @@ static void make_problem(problem *p, uint64_t *seed) {
                          .bits = 1 << random_between(seed, 1, 3),
                          .has_zeros = random_between(seed, 0, 1)},
                    .rows = random_between(seed, 1, MAX_ROWS)};
+    static const float codebook[] = {3, -1, 0, 9, -7, 2, 5, -4, 8, 1, -2, 6, -9, 4, 7, -5};
+    if (p->w.bits == 4 && !p->w.has_zeros && random_between(seed, 0, 1)) {
+        p->w.codebook = codebook;
+    }
     p->depth = p->w.blocks * p->w.block;
     for (size_t i = 0; i < sizeof p->codes; i++) {
         p->codes[i] = (uint8_t)random_bits(seed);
@@ -83,7 +90,7 @@ static void check_set(const problem *p, isa set) {
         kernels->round_row(&w, p->a + m * p->depth, p->depth, rounded + m * p->depth,
                            terms + m * w.blocks);
     }
-    for (int native = 0; native <= has_vnni(set); native++) {
+    for (int native = 0; native <= has_vnni(set) && !w.codebook; native++) {
         check_product(p, kernels,
                       (block_product){w, p->rows, 0, rounded, terms, p->bias, .native = native});
     }

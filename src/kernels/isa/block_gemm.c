@@ -45,6 +45,27 @@ ALWAYS_INLINE vf centred_code(int bits, vi words, int k) {
     return vf_from_int((shifted & mask) - middle);
 }
 
+/* What code `k` of each word stands for, before its zero and its scale. */
+ALWAYS_INLINE vf code_value(int bits, bool coded, const float *codebook, vi words, int k) {
+    if (!coded) {
+        return centred_code(bits, words, k);
+    }
+    vu codes = (vu)words >> field_shift(4, k);
+#if defined(SPRAT_AVX512)
+    return _mm512_permutexvar_ps((__m512i)codes, vf_load(codebook));
+#elif defined(SPRAT_AVX2)
+    return _mm256_blendv_ps(_mm256_permutevar8x32_ps(vf_load(codebook), (__m256i)codes),
+                            _mm256_permutevar8x32_ps(vf_load(codebook + LANES), (__m256i)codes),
+                            (vf)(codes << 28));
+#elif defined(SPRAT_NEON)
+    uint8x16_t bytes = (uint8x16_t)((codes & 15) * 0x04040404 + 0x03020100);
+    return (vf)vqtbl4q_u8(vld1q_u8_x4((const uint8_t *)codebook), bytes);
+#else
+    codes &= 15;
+    return (vf){codebook[codes[0]], codebook[codes[1]], codebook[codes[2]], codebook[codes[3]]};
+#endif
+}
+
 /* ---- Packing ---- */
 
 ALWAYS_INLINE vu reorder_fields(int bits, vu words) {
@@ -68,6 +89,7 @@ static void pack_codes(const block_weights *w, uint8_t *to, const uint8_t *codes
         vf_transpose(tile);
         for (int i = 0; i < count; i++) {
             vu row = (vu)tile[i];
+            row = w->codebook ? (row >> 4 & 0x0F0F0F0FU) | (row & 0x0F0F0F0FU) << 4 : row;
             row = w->bits == 4   ? reorder_fields(4, row)
                   : w->bits == 2 ? reorder_fields(2, row)
                                  : row;
@@ -105,8 +127,8 @@ ALWAYS_INLINE vf centred_zeros(int bits, const uint8_t *scales, int64_t v) {
     return vf_from_int(load_zeros(scales, v) - (1 << (bits - 1)));
 }
 
-ALWAYS_INLINE void expand_bits(int bits, block_weights w, const uint8_t *from, int64_t count,
-                               float *to) {
+ALWAYS_INLINE void expand_bits(int bits, bool coded, block_weights w, const uint8_t *from,
+                               int64_t count, float *to) {
     int64_t words = block_words(&w);
     for (int64_t b = 0; b < count; b++, from += PANEL * block_bytes(&w)) {
         const uint8_t *scales = from + words * ROW_BYTES;
@@ -118,7 +140,7 @@ ALWAYS_INLINE void expand_bits(int bits, block_weights w, const uint8_t *from, i
 #pragma GCC unroll 16
                 for (int k = 0; k < 32 / bits; k++) {
                     vf_store(to + (int64_t)k * PANEL + v * LANES,
-                             (centred_code(bits, codes, k) - zero) * scale);
+                             (code_value(bits, coded, w.codebook, codes, k) - zero) * scale);
                 }
             }
         }
@@ -128,12 +150,14 @@ ALWAYS_INLINE void expand_bits(int bits, block_weights w, const uint8_t *from, i
 static void expand(const block_weights *w, int64_t column, int64_t first, int64_t count,
                    float *to) {
     const uint8_t *from = block_at(w, column, first);
-    if (w->bits == 2) {
-        expand_bits(2, *w, from, count, to);
+    if (w->codebook) {
+        expand_bits(4, true, *w, from, count, to);
+    } else if (w->bits == 2) {
+        expand_bits(2, false, *w, from, count, to);
     } else if (w->bits == 4) {
-        expand_bits(4, *w, from, count, to);
+        expand_bits(4, false, *w, from, count, to);
     } else {
-        expand_bits(8, *w, from, count, to);
+        expand_bits(8, false, *w, from, count, to);
     }
 }
 
@@ -145,7 +169,7 @@ static void store_row(const block_product *p, int64_t row, const vf *sums) {
     }
 }
 
-ALWAYS_INLINE void multiply_float_row(int bits, bool has_zeros, const block_product *p,
+ALWAYS_INLINE void multiply_float_row(int bits, bool has_zeros, bool coded, const block_product *p,
                                       int64_t row) {
     int64_t words = block_words(&p->w), step = PANEL * block_bytes(&p->w);
     const float *a = (const float *)p->a + row * p->w.blocks * p->w.block;
@@ -161,7 +185,7 @@ ALWAYS_INLINE void multiply_float_row(int bits, bool has_zeros, const block_prod
                 vf zero = has_zeros ? centred_zeros(bits, scales, v) : vf_zero();
 #pragma GCC unroll 16
                 for (int k = 0; k < 32 / bits; k++) {
-                    vf weight = centred_code(bits, codes, k);
+                    vf weight = code_value(bits, coded, p->w.codebook, codes, k);
                     sums[v][k % 2] =
                         vf_fma(has_zeros ? weight - zero : weight, vf_splat(a[k]), sums[v][k % 2]);
                 }
@@ -177,14 +201,16 @@ ALWAYS_INLINE void multiply_float_row(int bits, bool has_zeros, const block_prod
 
 static void multiply_floats(const block_product *p) {
     for (int64_t row = 0; row < p->rows; row++) {
-        if (p->w.bits == 4 && !p->w.has_zeros) {
-            multiply_float_row(4, false, p, row);
+        if (p->w.codebook) {
+            multiply_float_row(4, false, true, p, row);
+        } else if (p->w.bits == 4 && !p->w.has_zeros) {
+            multiply_float_row(4, false, false, p, row);
         } else if (p->w.bits == 4) {
-            multiply_float_row(4, true, p, row);
+            multiply_float_row(4, true, false, p, row);
         } else if (p->w.bits == 2) {
-            multiply_float_row(2, p->w.has_zeros, p, row);
+            multiply_float_row(2, p->w.has_zeros, false, p, row);
         } else {
-            multiply_float_row(8, p->w.has_zeros, p, row);
+            multiply_float_row(8, p->w.has_zeros, false, p, row);
         }
     }
 }
