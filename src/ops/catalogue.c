@@ -11,13 +11,15 @@
 #include "ops/decode_blocks.h"
 #include "ops/deform.h"
 #include "ops/delay.h"
-#include "ops/determinant.h"
+#include "ops/distances.h"
 #include "ops/elementwise.h"
+#include "ops/elimination.h"
 #include "ops/fourier.h"
 #include "ops/gather.h"
 #include "ops/integer_product.h"
 #include "ops/lookup.h"
 #include "ops/matmul.h"
+#include "ops/murmur_hash.h"
 #include "ops/norm.h"
 #include "ops/pack.h"
 #include "ops/pad.h"
@@ -74,6 +76,7 @@ const op *const core_ops[] = {
     &op_grid_sample,
     &op_identity,
     &op_if,
+    &op_inverse,
     &op_join_text,
     &op_label_group,
     &op_label_join,
@@ -84,6 +87,7 @@ const op *const core_ops[] = {
     &op_matmul_integer,
     &op_mel_weights,
     &op_move_axis,
+    &op_murmur_hash,
     &op_ngrams,
     &op_nonzero,
     &op_normalize,
@@ -114,6 +118,7 @@ const op *const core_ops[] = {
     &op_softmax,
     &op_sparse_product,
     &op_split_text,
+    &op_squared_distances,
     &op_squeeze,
     &op_stft,
     &op_suppress,

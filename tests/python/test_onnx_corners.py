@@ -176,3 +176,10 @@ def test_log_probabilities_near_zero(dtype, axis, length):
 def test_refusals(op, inputs, attributes, message):
     with pytest.raises(sprat.Error, match=message):
         run_sprat(*model_of(op, 21, inputs, **attributes))
+
+
+def test_a_slice_backwards_to_the_largest_end_is_empty():
+    x = np.arange(5, dtype=np.float32)
+    constants = {"start": [4], "end": [2**63 - 1], "axis": [0], "step": [-1]}
+    model = make_model(node("Slice", "x start end axis step"), {"x": x}, constants=constants)
+    check(model, {"x": x}, [x[4 : 2**63 - 1 : -1]])

@@ -73,7 +73,7 @@ def test_blocks_of_pixels(model_of, mode, batch):
         (node("Tile", "x r"), {"constants": {"r": [1, 1, 1]}}, "one element for each axis"),
         (node("Flatten", "x", axis=3), {}, "out of range"),
         (node("Transpose", "x", perm=[0, 0]), {}, "(?i)transpose"),
-        (node("Dropout", "x _ t"), {"constants": {"t": True}}, "training mode"),
+        (node("Dropout", "x r t"), {"constants": {"r": 1.0, "t": True}}, "below 1"),
     ],
 )
 def test_bad_requests(model_of, bad, options, message):

@@ -22,14 +22,13 @@ REFUSED = re.compile(
         [
             # Training.
             r"test_(adagrad|adam|momentum|nesterov_momentum|gradient_of_add).*",
-            r"test_training_dropout(_default)?(_mask)?",
             r"test_image_decoder_.*",
         ]
     )
 )
 
 # The expected values are NumPy's random stream, so only the types and shapes can match.
-RANDOM = re.compile(r"test_bernoulli.*")
+RANDOM = re.compile(r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?")
 
 
 def inverse_dft(feeds):

@@ -21,7 +21,38 @@ def test_grid_sample_matches_the_reference(mode, padding, seed):
         ),
     }
     sample = node("GridSample", "x grid", mode=mode, padding_mode=padding, align_corners=seed % 2)
-    check(make_model(sample, feeds), feeds)
+    expected = run_reference
+    if (mode, padding) == ("cubic", "border"):
+        expected = sampled_with_repeated_border(feeds, align_corners=seed % 2)
+    check(make_model(sample, feeds), feeds, expected)
+
+
+def sampled_with_repeated_border(feeds, align_corners):
+    """The reference moves a point onto the border, so it gets an image that holds them all."""
+    margin = 8
+    x, grid = feeds["x"], feeds["grid"].astype(np.float64)
+    spans = np.array(x.shape[:1:-1]) - align_corners
+    wider = {
+        "x": np.pad(x, [(0, 0)] * 2 + [(margin, margin)] * len(spans), "edge").astype(np.float64),
+        "grid": grid * spans / (spans + 2 * margin),
+    }
+    sample = node("GridSample", "x grid", mode="cubic", align_corners=align_corners)
+    return [run_reference(make_model(sample, wider), wider)[0].astype(x.dtype)]
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("align_corners", [0, 1])
+def test_grid_sample_on_ties_and_edges(mode, padding, align_corners):
+    points = np.meshgrid(np.arange(-40, 41) / 20, np.arange(-24, 25) / 12)
+    feeds = {
+        "x": np.random.default_rng(0).normal(size=(1, 2, 4, 5)).astype(np.float32),
+        "grid": np.stack(points, -1)[None].astype(np.float32),
+    }
+    sample = node(
+        "GridSample", "x grid", mode=mode, padding_mode=padding, align_corners=align_corners
+    )
+    check(make_model(sample, feeds), feeds, run_onnxruntime)
 
 
 @pytest.mark.parametrize("channels", [1, 3, 16, 21, 85])
@@ -204,3 +235,38 @@ def test_unseeded_twins_are_not_merged():
     nodes = [node("RandomNormal", [], name, shape=[8]) for name in "ab"]
     a, b = run_sprat(make_model(nodes, {}, "a b"), {})
     assert not np.array_equal(a, b)
+
+
+def dropout_model(dtype, names="x ratio on", **attributes):
+    inputs = {"x": (dtype, ["n"]), "ratio": (np.float32, []), "on": (bool, [])}
+    inputs = {name: inputs[name] for name in names.split() if name != "_"}
+    return make_model(node("Dropout", names, "y mask", **attributes), inputs).SerializeToString()
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize(("ratio", "on"), [(0.2, True), (0.75, True), (0, True), (0.5, False)])
+def test_dropout_in_training_mode(dtype, ratio, on):
+    x = np.random.default_rng(0).normal(size=20_000).astype(dtype)
+    feeds = {"x": x, "ratio": np.array(ratio, np.float32), "on": np.array(on)}
+    y, mask = sprat.load(dropout_model(dtype, seed=3)).run(feeds).values()
+    kept = 1 - ratio * on
+    assert (y.dtype, mask.dtype) == (dtype, bool)
+    assert abs(mask.mean() - kept) <= 0.03 * (kept < 1)
+    np.testing.assert_allclose(
+        y, x * mask / kept, rtol=2e-3 if dtype == np.float16 else 1e-6, atol=1e-7
+    )
+
+
+def test_dropout_draws_anew_in_each_run_and_follows_its_seed():
+    feeds = {"x": np.ones(1000, np.float32), "on": np.array(True)}
+
+    def two_runs(**seed):
+        state = sprat.load(dropout_model(np.float32, "x _ on", **seed)).state()
+        return np.array([state.run(feeds)["y"].copy() for _ in range(2)])
+
+    first = two_runs(seed=1)
+    assert set(first.flat) == {0, 2}
+    assert not np.array_equal(*first)
+    assert np.array_equal(first, two_runs(seed=1))
+    assert not np.array_equal(first, two_runs(seed=2))
+    assert not np.array_equal(two_runs(), two_runs())

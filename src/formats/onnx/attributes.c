@@ -1,5 +1,6 @@
 /* A node's attributes. */
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "formats/onnx/reader.h"
@@ -100,8 +101,16 @@ status read_attributes(onnx_node_source *source) {
     return SPRAT_OK;
 }
 
+static attribute *find_named(const onnx_node *n, const char *name) {
+    char prefixed[64];
+    if (n->attribute_prefix) {
+        snprintf(prefixed, sizeof prefixed, "%s%s", n->attribute_prefix, name);
+    }
+    return find_attribute(n->source, span_of(n->attribute_prefix ? prefixed : name));
+}
+
 static attribute *mark_used(onnx_node *n, const char *name) {
-    attribute *a = find_attribute(n->source, span_of(name));
+    attribute *a = find_named(n, name);
     if (a) {
         a->used = true;
     }
@@ -119,12 +128,13 @@ attribute *use_attribute(onnx_node *n, const char *name, int field_number) {
 }
 
 bool onnx_has(onnx_node *n, const char *name) {
-    return find_attribute(n->source, span_of(name)) != NULL;
+    return find_named(n, name) != NULL;
 }
 
 bool onnx_require(onnx_node *n, const char *name) {
     if (!onnx_has(n, name)) {
-        builder_fail(n->b, SPRAT_ERROR_MODEL, "attribute '%s' is missing", name);
+        builder_fail(n->b, SPRAT_ERROR_MODEL, "attribute '%s%s' is missing",
+                     n->attribute_prefix ? n->attribute_prefix : "", name);
         return false;
     }
     return true;

@@ -15,6 +15,7 @@ typedef struct onnx_node {
      * checked that the row's `min_inputs` are there. Set every output that onnx_wants(). */
     value **in, **out;
     int input_count, output_count;
+    const char *attribute_prefix;    /* NULL, or what the names that are asked for have in front */
     struct onnx_node_source *source; /* the reader's own */
 } onnx_node;
 
@@ -40,6 +41,10 @@ typedef struct onnx_op_table {
 
 /* Whether the node names this output. */
 bool onnx_wants(const onnx_node *n, int output);
+
+/* Applies one of ONNX's own operators, of one input and one output, that a node has fused into it.
+ * Its attributes are the node's that start with `prefix`. */
+value *onnx_apply_fused(onnx_node *n, const char *op_type, const char *prefix, value *x);
 
 /* ---- Attributes ----
  * One of the wrong type fails the builder. So does one that the import function never asks for,

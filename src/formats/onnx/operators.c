@@ -115,6 +115,23 @@ static const onnx_op *find_row(const identity *id, int opset) {
     return best;
 }
 
+value *onnx_apply_fused(onnx_node *n, const char *op_type, const char *prefix, value *x) {
+    const onnx_op *row =
+        find_row(&(identity){.domain = span_of(""), .name = span_of(op_type)}, INT_MAX);
+    value *in[ONNX_PADDED_PORTS] = {x}, *out[ONNX_PADDED_PORTS] = {0};
+    row->import(&(onnx_node){.b = n->b,
+                             .op_type = op_type,
+                             .opset = INT_MAX,
+                             .variant = row->variant,
+                             .in = in,
+                             .out = out,
+                             .input_count = 1,
+                             .output_count = 1,
+                             .attribute_prefix = prefix,
+                             .source = n->source});
+    return out[0];
+}
+
 static identity identify(span node_message) {
     return (identity){domain_of(node_message, NODE_DOMAIN), wire_bytes(node_message, NODE_OP_TYPE),
                       wire_bytes(node_message, NODE_OVERLOAD)};

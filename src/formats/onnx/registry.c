@@ -7,11 +7,11 @@ extern const onnx_op_table onnx_microsoft_int8_ops;
 extern const onnx_op_table onnx_quantize_ops;
 extern const onnx_op_table onnx_recurrent_ops;
 extern const onnx_op_table onnx_signal_ops;
-extern const onnx_op_table onnx_image_ops;
-extern const onnx_op_table onnx_indexing_ops;
+extern const onnx_op_table onnx_image_ops, onnx_microsoft_image_ops;
+extern const onnx_op_table onnx_indexing_ops, onnx_microsoft_indexing_ops;
 extern const onnx_op_table onnx_conv_ops, onnx_microsoft_conv_ops, onnx_pool_ops;
 extern const onnx_op_table onnx_random_ops;
-extern const onnx_op_table onnx_shape_ops;
+extern const onnx_op_table onnx_shape_ops, onnx_microsoft_shape_ops;
 extern const onnx_op_table onnx_retired_ops;
 extern const onnx_op_table onnx_microsoft_block_ops;
 extern const onnx_op_table onnx_preview_block_ops;
@@ -40,12 +40,15 @@ const onnx_op_table *const onnx_op_tables[] = {
     &onnx_recurrent_ops,
     &onnx_signal_ops,
     &onnx_image_ops,
+    &onnx_microsoft_image_ops,
     &onnx_indexing_ops,
+    &onnx_microsoft_indexing_ops,
     &onnx_conv_ops,
     &onnx_microsoft_conv_ops,
     &onnx_pool_ops,
     &onnx_random_ops,
     &onnx_shape_ops,
+    &onnx_microsoft_shape_ops,
     &onnx_retired_ops,
     &onnx_microsoft_block_ops,
     &onnx_preview_block_ops,

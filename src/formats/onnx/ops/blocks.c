@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "formats/onnx/body.h"
+#include "formats/onnx/ops/attention.h"
 #include "ops/check.h"
 #include "ops/control.h"
 #include "ops/conv.h"
@@ -12,6 +13,8 @@
 #include "ops/range.h"
 #include "ops/reduce.h"
 #include "ops/shape.h"
+
+enum { STANDARD, MICROSOFT }; /* variants, by domain */
 
 /* `shape` is a vector. */
 static value *require_shape(builder *b, value *x, value *shape, const char *message) {
@@ -169,12 +172,16 @@ static void import_flex_attention(onnx_node *n) {
 enum { STATE, QUERY, KEY, VALUE, FIRST_GATE, MOST_STEP_INPUTS = FIRST_GATE + 2 };
 
 /* From [batch, time, heads * rows * width] to [time, batch, heads, rows, width]. */
+static value *split_by_time(builder *b, value *x, value *heads, int64_t rows, value *width) {
+    value *shape = emit_concat(
+        b, 0, INPUTS(emit_shape_range(b, x, 0, 2), heads, emit_i64s(b, &rows, 1), width));
+    return emit_transpose(b, emit_reshape(b, widened(b, x), shape), ORDER(1, 0, 2, 3, 4));
+}
+
 static value *by_time(builder *b, value *x, int64_t heads, int64_t rows) {
     value *size = emit_size_of_axis(b, x, 2);
     value *width = emit_binary_scalar(b, BINARY_DIV, size, (double)(heads * rows));
-    value *middle = emit_i64s(b, I64S(heads, rows));
-    value *shape = emit_concat(b, 0, INPUTS(emit_shape_range(b, x, 0, 2), middle, width));
-    return emit_transpose(b, emit_reshape(b, widened(b, x), shape), ORDER(1, 0, 2, 3, 4));
+    return split_by_time(b, x, emit_i64s(b, &heads, 1), rows, width);
 }
 
 static value *as_columns(builder *b, value *rows) {
@@ -224,6 +231,25 @@ static int64_t split_linear_heads(onnx_node *n, value **in) {
     return heads;
 }
 
+/* Here 'kv_num_heads' counts the values' heads. The queries may have fewer, and so may the keys,
+ * whose number follows from their width. */
+static int64_t split_microsoft_heads(onnx_node *n, value **in) {
+    builder *b = n->b;
+    int64_t queries = onnx_heads(n, "q_num_heads"), heads = onnx_heads(n, "kv_num_heads");
+    if (queries % heads != 0 && heads % queries != 0) {
+        builder_fail(b, SPRAT_ERROR_MODEL,
+                     "one of 'q_num_heads' and 'kv_num_heads' must divide the other");
+    }
+    value *head_count = emit_i64s(b, &heads, 1);
+    value *query = by_time(b, n->in[0], min_i64(queries, heads), ceil_div(queries, heads));
+    value *width = emit_size_of_axis(b, query, 4);
+    value *keys = emit_binary(b, BINARY_DIV, emit_size_of_axis(b, n->in[1], 2), width);
+    in[QUERY] = share_heads(b, query, 2, head_count);
+    in[KEY] = share_heads(b, split_by_time(b, n->in[1], keys, 1, width), 2, head_count);
+    in[VALUE] = by_time(b, n->in[2], heads, 1);
+    return heads;
+}
+
 static void scan_linear_attention(onnx_node *n, value **in, int count, value **out) {
     fact facts[MOST_STEP_INPUTS] = {in[STATE]->fact};
     for (int i = QUERY; i < count; i++) {
@@ -253,7 +279,8 @@ static void import_linear_attention(onnx_node *n) {
                      rules[rule], rule % 2 ? "" : "no ", rule / 2 ? "" : "no ");
     }
     value *in[MOST_STEP_INPUTS];
-    int64_t heads = split_linear_heads(n, in);
+    int64_t heads =
+        n->variant == MICROSOFT ? split_microsoft_heads(n, in) : split_linear_heads(n, in);
     int count = FIRST_GATE;
     if (decay) {
         in[count++] = emit_unary(b, UNARY_EXP, by_time(b, decay, heads, 1));
@@ -288,6 +315,50 @@ static void import_linear_attention(onnx_node *n) {
 }
 
 /* ---- com.microsoft ---- */
+
+/* For attributes that ONNX Runtime itself takes at one value on a CPU. */
+static void require_value(onnx_node *n, const char *name, int64_t only) {
+    if (onnx_int(n, name, only) != only) {
+        builder_fail(n->b, SPRAT_ERROR_UNSUPPORTED, "'%s' must be %" PRId64, name, only);
+    }
+}
+
+static void import_microsoft_linear_attention(onnx_node *n) {
+    require_value(n, "state_window", 0);
+    import_linear_attention(n);
+}
+
+/* From [batch, length, channels...] to [batch, channels, length]. */
+static value *channels_first(builder *b, value *x) {
+    value *channels =
+        emit_reduce(b, REDUCE_PRODUCT, emit_shape_range(b, x, 2, MAX_RANK), NULL, true);
+    x = emit_reshape(b, x, emit_concat(b, 0, INPUTS(emit_shape_range(b, x, 0, 2), channels)));
+    return emit_transpose(b, x, ORDER(0, 2, 1));
+}
+
+static void import_microsoft_causal_conv(onnx_node *n) {
+    static const char *const unused[] = {"state_window", "state_update_capacity", "state_length",
+                                         "input_channel_offset", "input_channels"};
+    builder *b = n->b;
+    for (size_t i = 0; i < COUNT_OF(unused); i++) {
+        require_value(n, unused[i], 0);
+    }
+    require_value(n, "ndim", 1);
+    require_value(n, "state_channels_last", -1);
+    if (!onnx_flag(n, "channels_last", false)) {
+        import_causal_conv(n);
+        return;
+    }
+    value *channels = emit_shape_range(b, n->in[0], 2, MAX_RANK);
+    n->in[0] = channels_first(b, n->in[0]);
+    n->in[3] = n->in[3] ? channels_first(b, n->in[3]) : NULL;
+    import_causal_conv(n);
+    for (int i = 0; i < 2; i++) {
+        value *y = emit_transpose(b, n->out[i], ORDER(0, 2, 1));
+        n->out[i] =
+            emit_reshape(b, y, emit_concat(b, 0, INPUTS(emit_shape_range(b, y, 0, 2), channels)));
+    }
+}
 
 static void import_embed_layer_norm(onnx_node *n) {
     enum { TOKENS, SEGMENTS, WORDS, PLACES, KINDS, GAMMA, BETA, MASK, POSITIONS };
@@ -340,7 +411,9 @@ static const onnx_op preview_ops[] = {
 };
 
 static const onnx_op microsoft_ops[] = {
+    {"CausalConvWithState", 1, 2, 4, import_microsoft_causal_conv, ONNX_WIDEN},
     {"EmbedLayerNormalization", 1, 1, 9, import_embed_layer_norm},
+    {"LinearAttention", 1, 3, 6, import_microsoft_linear_attention, 0, MICROSOFT},
     {NULL},
 };
 

@@ -59,28 +59,27 @@ static void import_deform_conv(onnx_node *n) {
 /* ---- com.microsoft.FusedConv ---- */
 
 static void import_fused_conv(onnx_node *n) {
-    static const char *const names[] = {"",          "Relu", "Tanh",        "Sigmoid",
-                                        "LeakyRelu", "Clip", "HardSigmoid", NULL};
-    static const struct {
-        unary_kind kind;
-        size_t parameters;
-    } activations[] = {{UNARY_IDENTITY},       {UNARY_RELU},          {UNARY_TANH},
-                       {UNARY_SIGMOID},        {UNARY_LEAKY_RELU, 1}, {UNARY_CLIP, 2},
-                       {UNARY_HARD_SIGMOID, 2}};
+    static const char *const names[] = {"LeakyRelu", "Clip",    "HardSigmoid", "",  "HardSwish",
+                                        "Relu",      "Sigmoid", "Tanh",        NULL};
+    enum { NO_ACTIVATION = 3 }; /* those before it take parameters */
+    static const unary_kind kinds[NO_ACTIVATION] = {UNARY_LEAKY_RELU, UNARY_CLIP,
+                                                    UNARY_HARD_SIGMOID};
     import_conv(n);
     if (n->in[3]) {
         n->out[0] = emit_binary(n->b, BINARY_ADD, n->out[0], n->in[3]);
     }
-    int choice = onnx_choice(n, "activation", names, 0);
+    int choice = onnx_choice(n, "activation", names, NO_ACTIVATION);
     const float *parameters = NULL;
     size_t count = onnx_floats(n, "activation_params", &parameters);
-    size_t wanted = activations[choice].parameters;
+    size_t wanted = choice >= NO_ACTIVATION ? 0 : kinds[choice] == UNARY_LEAKY_RELU ? 1 : 2;
     if (count < wanted) {
         builder_fail(n->b, SPRAT_ERROR_MODEL, "%s needs %zu 'activation_params'", names[choice],
                      wanted);
-    } else if (choice != 0) {
-        n->out[0] = emit_unary_with(n->b, activations[choice].kind, n->out[0],
-                                    wanted > 0 ? parameters[0] : 0, wanted > 1 ? parameters[1] : 0);
+    } else if (wanted > 0) {
+        n->out[0] = emit_unary_with(n->b, kinds[choice], n->out[0], parameters[0],
+                                    wanted > 1 ? parameters[1] : 0);
+    } else if (choice != NO_ACTIVATION) {
+        n->out[0] = onnx_apply_fused(n, names[choice], "activation_", n->out[0]);
     }
 }
 

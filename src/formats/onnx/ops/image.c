@@ -1,5 +1,6 @@
 /* Resizing and sampling images, and choosing among boxes. */
 #include "formats/onnx/ops/operands.h"
+#include "kernels/resize.h"
 #include "ops/check.h"
 #include "ops/elementwise.h"
 #include "ops/pad.h"
@@ -45,9 +46,16 @@ static value *emit_resize(builder *b, const resize_attrs *attrs, value **inputs,
     dtype working = as_it_is ? type : interpolated_type(type);
     inputs[RESIZE_INPUT_X] = emit_cast(b, inputs[RESIZE_INPUT_X], working);
     if (attrs->coordinates == RESIZE_CROP) {
-        inputs[RESIZE_INPUT_FILL] = round_to(b, emit_scalar(b, SPRAT_F64, outside), working);
+        inputs[RESIZE_INPUT_FILL] = narrow_to(b, emit_scalar(b, SPRAT_F64, outside), working);
     }
-    return round_to(b, emit(b, &op_resize, attrs, inputs, RESIZE_INPUT_COUNT), type);
+    value *y = emit(b, &op_resize, attrs, inputs, RESIZE_INPUT_COUNT);
+    /* ONNX Runtime has no other integers than these and bytes. ONNX's reference rounds them all. */
+    if (type != SPRAT_I32 || !resize_truncates(attrs)) {
+        return round_to(b, y, type);
+    }
+    value *slack =
+        emit_binary_scalar(b, BINARY_MUL, emit_unary(b, UNARY_SIGN, y), RESIZE_TRUNCATION_SLACK);
+    return narrow_to(b, emit_binary(b, BINARY_ADD, y, slack), type);
 }
 
 static value *upsample_scales(onnx_node *n) {
@@ -244,4 +252,10 @@ static const onnx_op ops[] = {
     {NULL},
 };
 
+static const onnx_op microsoft_ops[] = {
+    {"GridSample", 1, 2, 2, import_grid_sample},
+    {NULL},
+};
+
 const onnx_op_table onnx_image_ops = {"", ops};
+const onnx_op_table onnx_microsoft_image_ops = {"com.microsoft", microsoft_ops};

@@ -1,8 +1,8 @@
 /* Gathering, scattering, padding, and what is made from ranges of positions. */
 #include "formats/onnx/import.h"
 #include "ops/check.h"
-#include "ops/determinant.h"
 #include "ops/elementwise.h"
+#include "ops/elimination.h"
 #include "ops/gather.h"
 #include "ops/indices.h"
 #include "ops/pad.h"
@@ -273,11 +273,16 @@ static void import_one_hot(onnx_node *n) {
 
 /* ---- Padding ---- */
 
-static void import_pad(onnx_node *n) {
+static void pad_with(onnx_node *n, value *pads, value *fill) {
     static const char *const modes[] = {"constant", "edge", "reflect", "wrap", NULL};
+    pad_mode mode = (pad_mode)onnx_choice(n, "mode", modes, PAD_CONSTANT);
+    bool filled = mode == PAD_CONSTANT && fill && !dim_is(fact_count(&fill->fact), 0);
+    n->out[0] = emit_pad(n->b, mode, n->in[0], pads, filled ? fill : NULL, n->in[3]);
+}
+
+static void import_pad(onnx_node *n) {
     builder *b = n->b;
     value *x = n->in[0];
-    pad_mode mode = (pad_mode)onnx_choice(n, "mode", modes, PAD_CONSTANT);
     const char *name = n->opset == 1 ? "paddings" : "pads";
     value *pads = onnx_input_or_attribute(n, 1, name, 11);
     value *fill =
@@ -286,8 +291,7 @@ static void import_pad(onnx_node *n) {
         builder_fail(b, SPRAT_ERROR_MODEL, "'%s' is missing", name);
         return;
     }
-    bool filled = mode == PAD_CONSTANT && fill && !dim_is(fact_count(&fill->fact), 0);
-    n->out[0] = emit_pad(b, mode, x, pads, filled ? fill : NULL, n->in[3]);
+    pad_with(n, pads, fill);
 }
 
 static void import_center_crop_pad(onnx_node *n) {
@@ -304,6 +308,31 @@ static void import_center_crop_pad(onnx_node *n) {
 
 static void import_det(onnx_node *n) {
     n->out[0] = emit(n->b, &op_determinant, NULL, n->in, 1);
+}
+
+/* ---- com.microsoft, where they differ from ONNX's ---- */
+
+static void import_microsoft_gather_nd(onnx_node *n) {
+    n->out[0] = emit(n->b, &op_gather_nd, &(gather_nd_attrs){0}, n->in, 2);
+}
+
+/* The pads may be a matrix of one row. */
+static void import_microsoft_pad(onnx_node *n) {
+    pad_with(n, flatten(n->b, n->in[1]), n->in[2]);
+}
+
+static void import_microsoft_range(onnx_node *n) {
+    builder *b = n->b;
+    value *stride = n->in[2] ? as_scalar(b, n->in[2]) : emit_scalar(b, n->in[0]->fact.type, 1);
+    n->out[0] = emit_range(b, as_scalar(b, n->in[0]), as_scalar(b, n->in[1]), stride);
+}
+
+/* It never sorts, and does not give the first positions. */
+static void import_microsoft_unique(onnx_node *n) {
+    builder *b = n->b;
+    value *x = with_rank(b, n->in[0], 1, 1, "the input must be a vector"), *wide = widen_half(b, x);
+    emit_node(b, &(node_spec){&op_unique, &(unique_attrs){.sorted = false}, &wide, 1, 3}, n->out);
+    n->out[0] = emit_gather(b, x, n->out[0], 0);
 }
 
 static const onnx_op ops[] = {
@@ -328,4 +357,11 @@ static const onnx_op ops[] = {
     {NULL},
 };
 
+static const onnx_op microsoft_ops[] = {
+    {"GatherND", 1, 2, 2, import_microsoft_gather_nd}, {"Pad", 1, 2, 3, import_microsoft_pad},
+    {"Range", 1, 2, 3, import_microsoft_range},        {"Trilu", 1, 1, 2, import_trilu},
+    {"Unique", 1, 1, 1, import_microsoft_unique},      {NULL},
+};
+
 const onnx_op_table onnx_indexing_ops = {"", ops};
+const onnx_op_table onnx_microsoft_indexing_ops = {"com.microsoft", microsoft_ops};

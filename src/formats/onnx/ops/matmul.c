@@ -1,12 +1,15 @@
-/* Matrix products. */
+/* Matrix products, distances and inverses. */
 #include "ops/matmul.h"
 
 #include <math.h>
 
 #include "formats/onnx/ops/operands.h"
+#include "ops/distances.h"
 #include "ops/einsum.h"
 #include "ops/elementwise.h"
+#include "ops/elimination.h"
 #include "ops/shape.h"
+#include "ops/tabular.h"
 
 static void import_matmul(onnx_node *n) {
     n->out[0] = emit_matmul(n->b, n->in[0], n->in[1]);
@@ -84,21 +87,40 @@ static void import_fused_matmul(onnx_node *n) {
 }
 
 static void import_fused_gemm(onnx_node *n) {
-    static const char *const names[] = {"Relu",        "Sigmoid",  "Tanh", "LeakyRelu",
-                                        "HardSigmoid", "Softplus", NULL};
-    static const unary_function functions[] = {
-        {UNARY_RELU},
-        {UNARY_SIGMOID},
-        {UNARY_TANH},
-        {UNARY_LEAKY_RELU, 0.01F},
-        {UNARY_HARD_SIGMOID, 0.2F, 0.5F},
-        {UNARY_SOFTPLUS},
-    };
+    static const char *const names[] = {"Celu",
+                                        "Elu",
+                                        "HardSigmoid",
+                                        "LeakyRelu",
+                                        "ParametricSoftplus",
+                                        "Relu",
+                                        "ScaledTanh",
+                                        "Selu",
+                                        "Sigmoid",
+                                        "Softplus",
+                                        "Softsign",
+                                        "Tanh",
+                                        "ThresholdedRelu",
+                                        NULL};
     import_gemm(n);
     onnx_require(n, "activation");
-    unary_function f = functions[onnx_choice(n, "activation", names, 0)];
-    n->out[0] = emit_unary_with(n->b, f.kind, n->out[0], onnx_float(n, "activation_alpha", f.alpha),
-                                onnx_float(n, "activation_beta", f.beta));
+    const char *activation = names[onnx_choice(n, "activation", names, 0)];
+    n->out[0] = onnx_apply_fused(n, activation, "activation_", n->out[0]);
+    /* The schema gives every activation all three. */
+    onnx_accept(n, "activation_alpha");
+    onnx_accept(n, "activation_beta");
+    onnx_accept(n, "activation_gamma");
+}
+
+static void import_distances(onnx_node *n) {
+    static const char *const metrics[] = {"sqeuclidean", "euclidean", NULL};
+    builder *b = n->b;
+    value *points = emit_transpose(b, with_rank_two(b, n->in[1], "B"), ORDER(1, 0));
+    value *squares = emit(b, &op_squared_distances, NULL, INPUTS(n->in[0], emit_table(b, points)));
+    n->out[0] = onnx_choice(n, "metric", metrics, 0) ? emit_unary(b, UNARY_SQRT, squares) : squares;
+}
+
+static void import_inverse(onnx_node *n) {
+    n->out[0] = emit(n->b, &op_inverse, NULL, n->in, 1);
 }
 
 static const onnx_op ops[] = {
@@ -109,8 +131,11 @@ static const onnx_op ops[] = {
 };
 
 static const onnx_op microsoft_ops[] = {
+    {"CDist", 1, 2, 2, import_distances},
     {"FusedGemm", 1, 2, 3, import_fused_gemm, ONNX_WIDEN},
     {"FusedMatMul", 1, 2, 2, import_fused_matmul, ONNX_WIDEN},
+    {"Inverse", 1, 1, 1, import_inverse, ONNX_WIDEN},
+    {"TransposeMatMul", 1, 2, 2, import_fused_matmul, ONNX_WIDEN},
     {NULL},
 };
 

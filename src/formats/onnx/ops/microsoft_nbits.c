@@ -8,6 +8,7 @@
 #include "ops/quantize.h"
 #include "ops/range.h"
 #include "ops/shape.h"
+#include "ops/tabular.h"
 
 enum { INT8_ACCURACY = 4 }; /* the `accuracy_level` that lets activations be rounded to int8 */
 
@@ -103,6 +104,64 @@ static void import_nbits(onnx_node *n) {
     n->out[0] = bias ? emit_binary(b, BINARY_ADD, y, bias) : y;
 }
 
+/* ---- MatMulBnb4, whose blocks run on from one row of the weights into the next ---- */
+
+/* The scale of each `part` of the `count` weights. A part divides a block. */
+static value *scales_of_parts(builder *b, value *scales, int64_t block, int64_t part,
+                              int64_t count) {
+    scales = emit_reshape_to(b, scales, I64S(ceil_div(count, block), 1));
+    value *shape = emit_i64s(b, I64S(ceil_div(count, block), min_i64(block, count) / part));
+    scales = emit_table(b, emit_expand(b, emit_table(b, scales), shape));
+    return emit_slice(b, emit_reshape_to(b, scales, I64S(-1)), 0, 0, count / part);
+}
+
+/* The [columns, depth] floats, for the forms that the kernels do not take. */
+static value *emit_decoded(builder *b, const block_matmul_attrs *attrs, value *bytes,
+                           value *scales) {
+    int64_t count = attrs->columns * attrs->depth;
+    const float *entries = block_codebook_entries(attrs->codebook);
+    float pairs[UINT8_MAX + 1][2];
+    for (int byte = 0; byte <= UINT8_MAX; byte++) {
+        pairs[byte][0] = entries[byte / CODEBOOK_SIZE];
+        pairs[byte][1] = entries[byte % CODEBOOK_SIZE];
+    }
+    value *table = emit_data(b, SPRAT_F32, 2, (int64_t[]){COUNT_OF(pairs), 2}, pairs);
+    value *weights = emit_gather(b, table, emit_cast(b, bytes, SPRAT_I32), 0);
+    weights = emit_slice(b, emit_reshape_to(b, weights, I64S(-1)), 0, 0, count);
+    weights = emit_binary(b, BINARY_MUL, emit_reshape_to(b, weights, I64S(-1, attrs->block)),
+                          emit_reshape_to(b, scales, I64S(count / attrs->block, 1)));
+    return emit_reshape_to(b, weights, I64S(attrs->columns, attrs->depth));
+}
+
+static void import_bnb4(onnx_node *n) {
+    builder *b = n->b;
+    int64_t block = onnx_int(n, "block_size", 0), format = onnx_int(n, "quant_type", -1), count = 0;
+    block_matmul_attrs attrs = {.depth = onnx_int(n, "K", 0),
+                                .columns = onnx_int(n, "N", 0),
+                                .bits = 4,
+                                .codebook = format == 0 ? CODEBOOK_FP4 : CODEBOOK_NF4};
+    onnx_accept(n, "training_mode"); /* it only keeps ONNX Runtime from tuning */
+    if (attrs.depth < 1 || attrs.columns < 1 || block < 16 || block > MAX_ELEMENTS ||
+        (block & (block - 1)) != 0 || (format != 0 && format != 1) ||
+        n->in[1]->fact.type != SPRAT_U8) {
+        builder_fail(b, SPRAT_ERROR_MODEL,
+                     "'K' and 'N' must be positive, 'block_size' a power of 2 from 16 on, "
+                     "'quant_type' 0 or 1, and the weights uint8");
+        return;
+    }
+    if (!builder_check(b, shape_count(2, (int64_t[]){attrs.columns, attrs.depth}, &count))) {
+        return;
+    }
+    attrs.block = min_i64(block, attrs.depth & -attrs.depth); /* the largest that divides both */
+    value *scales =
+        attrs.block == block ? n->in[2] : scales_of_parts(b, n->in[2], block, attrs.block, count);
+    bool transposed = onnx_flag(n, "transB", true);
+    n->out[0] = transposed && block_matmul_takes(attrs.bits, attrs.block)
+                    ? emit(b, &op_block_matmul, &attrs, INPUTS(n->in[0], n->in[1], scales))
+                    : emit(b, &op_matmul, &(matmul_attrs){.transpose_b = transposed},
+                           INPUTS(n->in[0], emit_decoded(b, &attrs, n->in[1], scales)));
+}
+
 /* ---- GatherBlockQuantized ---- */
 
 typedef struct table_lookup {
@@ -194,6 +253,7 @@ static void import_gather(onnx_node *n) {
 
 static const onnx_op ops[] = {
     {"GatherBlockQuantized", 1, 3, 4, import_gather},
+    {"MatMulBnb4", 1, 3, 3, import_bnb4, ONNX_WIDEN},
     {"MatMulNBits", 1, 3, 6, import_nbits, ONNX_WIDEN},
     {NULL},
 };

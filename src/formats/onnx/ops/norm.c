@@ -172,10 +172,18 @@ static void import_lp_norm(onnx_node *n) {
 
 static void import_mean_variance_norm(onnx_node *n) {
     builder *b = n->b;
-    value *axes = onnx_has(n, "axes") ? onnx_constant(n, "axes") : emit_i64s(b, I64S(0, 2, 3));
+    bool experimental = n->opset < 9; /* it then has flags in the place of `axes` */
+    value *axes = experimental ? NULL : onnx_constant(n, "axes");
+    if (!axes && !(experimental && onnx_flag(n, "across_channels", false))) {
+        axes = emit_i64s(b, I64S(0, 2, 3));
+    }
     reduce_attrs mean = {.kind = REDUCE_MEAN, .keep_axes = true, .empty_means_all = true};
     value *x = n->in[0];
     value *centred = emit_binary(b, BINARY_SUB, x, emit(b, &op_reduce, &mean, INPUTS(x, axes)));
+    if (experimental && !onnx_flag(n, "normalize_variance", true)) {
+        n->out[0] = centred;
+        return;
+    }
     value *squares = emit_binary(b, BINARY_MUL, centred, centred);
     value *deviation = emit_unary(b, UNARY_SQRT, emit(b, &op_reduce, &mean, INPUTS(squares, axes)));
     value *divisor = emit_binary_scalar(b, BINARY_ADD, deviation, onnx_float(n, "epsilon", 1e-9F));
@@ -190,7 +198,7 @@ static const onnx_op ops[] = {
     {"LayerNormalization", 1, 2, 3, import_layer_norm, 0, CENTRED},
     {"LogSoftmax", 1, 1, 1, import_softmax, ONNX_WIDEN, LOG_SOFTMAX},
     {"LpNormalization", 1, 1, 1, import_lp_norm, ONNX_WIDEN},
-    {"MeanVarianceNormalization", 9, 1, 1, import_mean_variance_norm, ONNX_WIDEN},
+    {"MeanVarianceNormalization", 1, 1, 1, import_mean_variance_norm, ONNX_WIDEN},
     {"RMSNormalization", 23, 2, 2, import_layer_norm, 0, ROOT_MEAN_SQUARE},
     {"SimplifiedLayerNormalization", 1, 2, 2, import_layer_norm, 0, ROOT_MEAN_SQUARE},
     {"Softmax", 1, 1, 1, import_softmax, ONNX_WIDEN, SOFTMAX},

@@ -5,19 +5,25 @@
 #include <string.h>
 
 #include "formats/onnx/import.h"
+#include "ops/check.h"
 #include "ops/elementwise.h"
 #include "ops/shape.h"
 
 enum { UNIFORM, NORMAL };
 
-/* `series` sets apart the numbers that one node draws from one seed. */
+static value *uniform_from(onnx_node *n, value *like, dtype type, int64_t seed) {
+    random_attrs attrs = {.type = type == SPRAT_F64 ? SPRAT_F64 : SPRAT_F32,
+                          .seeded = onnx_has(n, "seed"),
+                          .seed = seed};
+    return emit(n->b, &op_random, &attrs, INPUTS(like));
+}
+
+/* `series` sets apart the numbers that one node draws from one seed, which is a float. */
 static value *uniform_like(onnx_node *n, value *like, dtype type, int series) {
     float seed = onnx_float(n, "seed", 0);
     uint32_t bits = 0;
     memcpy(&bits, &seed, sizeof bits);
-    random_attrs attrs = {type == SPRAT_F64 ? SPRAT_F64 : SPRAT_F32, onnx_has(n, "seed"),
-                          (int64_t)bits * 2 + series};
-    return emit(n->b, &op_random, &attrs, INPUTS(like));
+    return uniform_from(n, like, type, (int64_t)bits * 2 + series);
 }
 
 static value *of_shape(builder *b, value *shape) {
@@ -83,8 +89,47 @@ static void import_multinomial(onnx_node *n) {
     n->out[0] = emit_cast(b, emit(b, &op_draw, NULL, INPUTS(n->in[0], chances)), type);
 }
 
+/* The share that is dropped, which is 0 outside training. NULL if it is known to be 0. */
+static value *dropout_ratio(onnx_node *n, dtype type) {
+    builder *b = n->b;
+    value *ratio = onnx_input_or_attribute(n, 1, "ratio", 12), *training = n->in[2];
+    double known = 0;
+    if (!training || (fact_scalar(&training->fact, &known) && known == 0) ||
+        (ratio && fact_scalar(&ratio->fact, &known) && known == 0)) {
+        return NULL;
+    }
+    ratio = ratio ? emit_cast(b, ratio, type) : emit_scalar(b, type, 0.5);
+    ratio = emit_where(b, training, ratio, emit_scalar(b, type, 0));
+    ratio = emit_reshape(b, ratio, emit_i64s(b, &(int64_t){0}, 0));
+    value *valid = emit_binary(b, BINARY_AND, emit_binary_scalar(b, BINARY_GREATER_EQUAL, ratio, 0),
+                               emit_binary_scalar(b, BINARY_LESS, ratio, 1));
+    return emit_check(b, ratio, valid, "the ratio must be at least 0, and below 1");
+}
+
+static void import_dropout(onnx_node *n) {
+    builder *b = n->b;
+    value *x = n->in[0];
+    dtype type = x->fact.type, working = type == SPRAT_F64 ? SPRAT_F64 : SPRAT_F32;
+    onnx_accept(n, "is_test");
+    onnx_accept(n, "seed");
+    value *ratio = dropout_ratio(n, working);
+    if (!ratio) {
+        value *kept =
+            onnx_wants(n, 1) ? emit_scalar(b, n->opset >= 10 ? SPRAT_BOOL : type, 1) : NULL;
+        n->out[0] = emit(b, &op_identity, NULL, INPUTS(x));
+        n->out[1] = kept ? emit_expand(b, kept, emit_shape(b, x)) : NULL;
+        return;
+    }
+    value *chances = uniform_from(n, x, working, onnx_int(n, "seed", 0));
+    n->out[1] = emit_binary(b, BINARY_GREATER_EQUAL, chances, ratio);
+    value *share = emit_binary(b, BINARY_SUB, emit_scalar(b, working, 1), ratio);
+    value *factors = emit_binary(b, BINARY_DIV, emit_cast(b, n->out[1], working), share);
+    n->out[0] = emit_cast(b, emit_binary(b, BINARY_MUL, emit_cast(b, x, working), factors), type);
+}
+
 static const onnx_op ops[] = {
     {"Bernoulli", 15, 1, 1, import_bernoulli},
+    {"Dropout", 1, 1, 3, import_dropout},
     {"Multinomial", 7, 1, 1, import_multinomial, ONNX_WIDEN},
     {"RandomNormal", 1, 0, 0, import_random, 0, NORMAL},
     {"RandomNormalLike", 1, 1, 1, import_random_like, 0, NORMAL},

@@ -9,6 +9,10 @@ static void import_affine(onnx_node *n) {
     n->out[0] = emit_binary_scalar(n->b, BINARY_ADD, scaled, onnx_float(n, "beta", 0));
 }
 
+static void import_scale(onnx_node *n) {
+    n->out[0] = emit_binary_scalar(n->b, BINARY_MUL, n->in[0], onnx_float(n, "scale", 1));
+}
+
 /* alpha * f(beta * x) */
 static void import_scaled_activation(onnx_node *n) {
     builder *b = n->b;
@@ -74,6 +78,7 @@ static const onnx_op ops[] = {
     {"DynamicSlice", 1, 3, 4, import_dynamic_slice},
     {"ImageScaler", 1, 1, 1, import_image_scaler, ONNX_WIDEN},
     {"ParametricSoftplus", 1, 1, 1, import_scaled_activation, ONNX_WIDEN, UNARY_SOFTPLUS},
+    {"Scale", 1, 1, 1, import_scale, ONNX_WIDEN},
     {"ScaledTanh", 1, 1, 1, import_scaled_activation, ONNX_WIDEN, UNARY_TANH},
     {NULL},
 };

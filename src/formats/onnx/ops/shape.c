@@ -106,6 +106,11 @@ static void import_unsqueeze(onnx_node *n) {
     n->out[0] = emit(n->b, &op_unsqueeze, NULL, INPUTS(n->in[0], axes));
 }
 
+static void import_expand_dims(onnx_node *n) {
+    value *axes = emit_reshape_to(n->b, emit_cast(n->b, n->in[1], SPRAT_I64), I64S(1));
+    n->out[0] = emit(n->b, &op_unsqueeze, NULL, INPUTS(n->in[0], axes));
+}
+
 static void import_transpose(onnx_node *n) {
     const int64_t *perm = NULL;
     size_t count = onnx_ints(n, "perm", &perm);
@@ -260,27 +265,6 @@ static void import_first_tile(onnx_node *n) {
     n->out[0] = emit_tile(b, n->in[0], repeats);
 }
 
-static void import_dropout(onnx_node *n) {
-    builder *b = n->b;
-    value *x = n->in[0];
-    onnx_accept(n, "seed");
-    onnx_accept(n, "is_test");
-    value *ratio = onnx_input_or_attribute(n, 1, "ratio", 12);
-    if (n->in[2]) {
-        value *harmless = emit_binary_scalar(b, BINARY_EQUAL, n->in[2], 0);
-        if (ratio && !fact_is_all_true(&harmless->fact)) {
-            value *none = emit_binary_scalar(b, BINARY_EQUAL, emit_cast(b, ratio, SPRAT_F32), 0);
-            harmless = emit_binary(b, BINARY_OR, harmless, none);
-        }
-        x = emit_check(b, x, harmless, "dropout in training mode is not supported");
-    }
-    n->out[0] = emit(b, &op_identity, NULL, INPUTS(x));
-    if (onnx_wants(n, 1)) {
-        value *kept = emit_scalar(b, n->opset >= 10 ? SPRAT_BOOL : x->fact.type, 1);
-        n->out[1] = emit_expand(b, kept, emit_shape(b, x));
-    }
-}
-
 /* The sizes of an image, each of shape [1], and how it is cut into blocks. */
 typedef struct blocks {
     value *batch, *channels, *height, *width;
@@ -351,7 +335,6 @@ static const onnx_op ops[] = {
     {"Constant", 1, 0, 0, import_constant},
     {"ConstantOfShape", 9, 1, 1, import_constant_of_shape},
     {"DepthToSpace", 1, 1, 1, import_depth_to_space},
-    {"Dropout", 1, 1, 3, import_dropout},
     {"Expand", 8, 2, 2, import_expand},
     {"Flatten", 1, 1, 1, import_flatten},
     {"Identity", 1, 1, 1, import_identity},
@@ -369,4 +352,10 @@ static const onnx_op ops[] = {
     {NULL},
 };
 
+static const onnx_op microsoft_ops[] = {
+    {"ExpandDims", 1, 2, 2, import_expand_dims},
+    {NULL},
+};
+
 const onnx_op_table onnx_shape_ops = {"", ops};
+const onnx_op_table onnx_microsoft_shape_ops = {"com.microsoft", microsoft_ops};

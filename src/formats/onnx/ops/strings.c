@@ -7,6 +7,7 @@
 #include "ops/elementwise.h"
 #include "ops/gather.h"
 #include "ops/lookup.h"
+#include "ops/murmur_hash.h"
 #include "ops/reduce.h"
 #include "ops/scatter.h"
 #include "ops/select.h"
@@ -132,6 +133,12 @@ static void import_tf_idf_vectorizer(onnx_node *n) {
     n->out[0] = emit(b, &op_densify, &(densify_attrs){attrs.width}, INPUTS(sparse[0], counts));
 }
 
+static void import_murmur_hash(onnx_node *n) {
+    murmur_hash_attrs attrs = {.seed = onnx_int(n, "seed", 0)};
+    value *hashes = emit(n->b, &op_murmur_hash, &attrs, n->in, 1);
+    n->out[0] = emit_cast(n->b, hashes, onnx_int(n, "positive", 1) == 1 ? SPRAT_U32 : SPRAT_I32);
+}
+
 const onnx_op_table onnx_string_ops = {
     "",
     (const onnx_op[]){
@@ -146,5 +153,9 @@ const onnx_op_table onnx_string_ops = {
 
 const onnx_op_table onnx_microsoft_string_ops = {
     "com.microsoft",
-    (const onnx_op[]){{"Tokenizer", 1, 1, 1, import_tokenizer}, {0}},
+    (const onnx_op[]){
+        {"MurmurHash3", 1, 1, 1, import_murmur_hash},
+        {"Tokenizer", 1, 1, 1, import_tokenizer},
+        {0},
+    },
 };
