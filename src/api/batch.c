@@ -69,7 +69,8 @@ static status make_batched(const sprat_model *m, void *context, bool kept, sprat
     }
     graph *source = NULL, *batched = NULL;
     status made = axes ? model_graph(m, SPRAT_STAGE_SOURCE, false, &source) : fail_memory();
-    made = made == SPRAT_OK ? batch_graph(source, inputs, axes, &batched) : made;
+    free_inputs like = {.views = inputs, .batch_axes = axes};
+    made = made == SPRAT_OK ? batch_graph(source, &like, &batched) : made;
     made = made == SPRAT_OK && batched ? model_derive(m, batched, result) : made;
     graph_free(source);
     mem_free(axes);

@@ -1,11 +1,12 @@
 /* Models as features. Vespa runs one for each document. Here documents of like length share a run,
- * without their padding, where that gives the same results. */
+ * without their padding, where that provably gives the same results. */
 #include <string.h>
 
 #include "api/model.h"
+#include "base/watch.h"
 #include "kernels/cast.h"
 #include "ops/segment.h"
-#include "passes/batch.h"
+#include "passes/padding.h"
 #include "rank/profile.h"
 
 enum { BATCH_DOCUMENTS = 256, BATCH_TOKENS = 1024, BATCH_CELLS = 1 << 20 };
@@ -41,7 +42,6 @@ static status load_model(sprat_profile *p, ranking_model *m) {
     TRY(path ? model_load_inside(p->root, path, &options, &m->model) : fail_memory());
     m->inputs = arena_new(memory, evaluator *, m->model->input_count);
     m->wanted = arena_new(memory, bool, m->model->output_count);
-    m->batches = options.plain ? -1 : 0;
     return m->inputs && m->wanted ? link_inputs(p, m) : fail_memory();
 }
 
@@ -71,22 +71,29 @@ status link_model(sprat_profile *p, ranking_model *m, const char *alias, size_t 
     return SPRAT_OK;
 }
 
-/* ---- Running ---- */
+/* ---- Staging ---- */
 
-typedef struct staged_input {
-    int64_t shape[MAX_RANK];
-    bool trimmed; /* its second axis runs along the attention mask */
-    buffer cells;
-} staged_input;
+/* What has been proven for inputs of some shapes. */
+typedef struct shortcuts {
+    struct shortcuts *next;
+    bool batches;
+    sprat_model *probe; /* NULL if no padding may be cut off */
+    size_t mask_count;
+    int64_t shapes[][MAX_RANK]; /* by input, filled up with zeros */
+} shortcuts;
 
 typedef struct model_run {
     ranking_model *m;
     sprat_value *const *inputs;
     sprat_value **outputs;
-    const sprat_value *mask; /* NULL if no padding is cut off */
+    const sprat_run_options *options;
+    const shortcuts *shortcuts;
     int64_t count;
-    keyed_index *order; /* the documents by their lengths */
-    staged_input *staged;
+    int64_t full_length; /* 0 if no input has an axis that could be cut */
+    int *length_axes;    /* by input */
+    keyed_index *order;  /* the documents by their lengths */
+    int64_t (*shapes)[MAX_RANK];
+    buffer *cells;
     sprat_tensor *tensors; /* the inputs, and then the outputs */
     arena memory;
 } model_run;
@@ -95,122 +102,197 @@ static bool is_free(const sprat_port *p, int axis) {
     return p->rank > axis && p->shape[axis] < 0;
 }
 
-/* Padding may go if a mask hides it and no wanted output has room for it. */
-static const sprat_value *find_mask(const model_run *r) {
-    const sprat_model *model = r->m->model;
-    for (size_t i = 0; i < model->output_count; i++) {
-        for (int axis = 1; r->m->wanted[i] && axis < MAX_RANK; axis++) {
-            if (model->outputs[i].rank < 0 || is_free(&model->outputs[i], axis)) {
-                return NULL;
-            }
-        }
-    }
-    for (size_t i = 0; i < model->input_count && !model->source->plain; i++) {
-        const sprat_value *v = r->inputs[i];
-        if (strcmp(model->inputs[i].name, "attention_mask") == 0 && is_free(&model->inputs[i], 1) &&
-            v->type.count == 2 && v->shape[1] == 1) {
-            return v;
-        }
-    }
-    return NULL;
-}
-
-static int64_t unpadded_length(const sprat_value *mask, int64_t document) {
-    int64_t size = mask->shape[2], first = mask->parts.batch ? document * size : 0, length = size;
-    while (length > 0 && value_cell(mask, first + length - 1) == 0) {
-        length--;
-    }
-    return length ? length : size;
+/* The length of an input that is one sequence, or 0. */
+static int64_t sequence_length(const model_run *r, size_t input) {
+    const sprat_value *v = r->inputs[input];
+    bool is_sequence =
+        is_free(&r->m->model->inputs[input], 1) && v->type.count >= 2 && v->shape[1] == 1;
+    return is_sequence ? v->shape[2] : 0;
 }
 
 static status begin_model_run(model_run *r) {
     const sprat_model *model = r->m->model;
     r->order = arena_new(&r->memory, keyed_index, 2 * r->count);
-    r->staged = arena_new(&r->memory, staged_input, model->input_count);
+    r->length_axes = arena_new(&r->memory, int, model->input_count);
+    r->shapes = arena_alloc(&r->memory, model->input_count, sizeof *r->shapes);
+    r->cells = arena_new(&r->memory, buffer, model->input_count);
     r->tensors = arena_new(&r->memory, sprat_tensor, model->input_count + model->output_count);
-    TRY(r->order && r->staged && r->tensors ? SPRAT_OK : fail_memory());
+    TRY(r->order && r->length_axes && r->shapes && r->cells && r->tensors ? SPRAT_OK
+                                                                          : fail_memory());
     for (size_t i = 0; i < model->input_count; i++) {
         if (r->inputs[i]->width) {
             return fail(SPRAT_ERROR_ARGUMENT, "input '%s' must be dense, but is %s",
                         model->inputs[i].name, r->inputs[i]->parts.type);
         }
+        r->full_length = max_i64(r->full_length, sequence_length(r, i));
     }
-    r->mask = find_mask(r);
-    for (size_t i = 0; r->mask && i < model->input_count; i++) {
+    for (size_t i = 0; i < model->input_count; i++) {
+        bool longest = r->full_length > 0 && sequence_length(r, i) == r->full_length;
+        r->length_axes[i] = longest ? 1 : AXIS_NONE;
+    }
+    return SPRAT_OK;
+}
+
+/* The documents' key is the length that they are cut to. */
+static status stage_inputs(const model_run *r, const keyed_index *documents, int64_t count) {
+    for (size_t i = 0; i < r->m->model->input_count; i++) {
         const sprat_value *v = r->inputs[i];
-        r->staged[i].trimmed = is_free(&model->inputs[i], 1) && v->type.count >= 2 &&
-                               v->shape[1] == 1 && v->shape[2] == r->mask->shape[2];
+        int64_t *shape = r->shapes[i], cells = type_subspace(&v->type);
+        dtype type = r->m->model->inputs[i].dtype;
+        memcpy(shape, v->shape + 1, (size_t)v->type.count * sizeof(int64_t));
+        if (r->length_axes[i] != AXIS_NONE) {
+            shape[1] = (int64_t)documents->key;
+            cells = cells / r->full_length * shape[1];
+        }
+        shape[0] *= count;
+        size_t bytes = (size_t)cells * dtype_size(type);
+        TRY(buffer_reserve(&r->cells[i], (size_t)count * bytes, 0));
+        for (int64_t k = 0; k < count; k++) {
+            cast_row(type, (char *)r->cells[i].data + (size_t)k * bytes, v->type.cell,
+                     value_row(v, v->parts.batch ? documents[k].index : 0), cells);
+        }
+        r->tensors[i] = (sprat_tensor){type, v->type.count, shape, r->cells[i].data};
     }
+    return SPRAT_OK;
+}
+
+/* ---- Shortcuts ---- */
+
+/* A shortcut that fails only goes unused: the model's own run tells what is wrong, if anything. */
+static status unless_refused(status outcome) {
+    return outcome == SPRAT_OK || outcome == SPRAT_ERROR_MEMORY ? outcome : watch_status();
+}
+
+static status prove_batching(model_run *r, const graph *source, free_inputs inputs, shortcuts *s) {
+    const sprat_model *model = r->m->model;
+    for (size_t i = 0; i < model->input_count; i++) {
+        if (!is_free(&model->inputs[i], 0) || inputs.views[i].shape[0] != 1) {
+            return SPRAT_OK;
+        }
+    }
+    graph *batched = NULL;
+    inputs.batch_axes = arena_new(&r->memory, int, model->input_count);
+    inputs.length_axes = s->probe ? inputs.length_axes : NULL;
+    TRY(inputs.batch_axes ? batch_graph(source, &inputs, &batched) : fail_memory());
+    s->batches = batched && model->input_count > 0;
+    for (size_t i = 0; s->batches && i < model->output_count; i++) {
+        const fact *f = &batched->outputs.items[i].value->fact;
+        s->batches = !r->m->wanted[i] ||
+                     dim_equal(fact_dim(f, 0), fact_dim(&batched->inputs.items[0].value->fact, 0));
+    }
+    graph_free(batched);
+    return SPRAT_OK;
+}
+
+static status prove_padding(const model_run *r, const graph *source, const free_inputs *inputs,
+                            shortcuts *s) {
+    padding_probe probe = {0};
+    if (cut_length(1, r->full_length) < r->full_length) {
+        TRY(find_padding_probe(source, inputs, r->full_length, r->m->wanted, &probe));
+    }
+    s->mask_count = probe.mask_count;
+    return probe.graph ? model_derive(r->m->model, probe.graph, &s->probe) : SPRAT_OK;
+}
+
+static status prove_shortcuts(model_run *r, shortcuts *s) {
+    const sprat_model *model = r->m->model;
+    view *views = arena_new(&r->memory, view, model->input_count);
+    TRY(views ? SPRAT_OK : fail_memory());
+    for (size_t i = 0; i < model->input_count; i++) {
+        TRY(port_accept(&model->inputs[i], &r->tensors[i], &views[i]));
+    }
+    graph *source = NULL;
+    free_inputs inputs = {.views = views, .length_axes = r->length_axes};
+    TRY(model_graph(model, SPRAT_STAGE_SOURCE, false, &source));
+    status result = unless_refused(prove_padding(r, source, &inputs, s));
+    result = result ? result : prove_batching(r, source, inputs, s);
+    graph_free(source);
+    return result;
+}
+
+static void shortcuts_free(shortcuts *s) {
+    for (shortcuts *next = NULL; s; s = next) {
+        next = s->next;
+        sprat_model_free(s->probe);
+        mem_free(s);
+    }
+}
+
+void ranking_model_free(ranking_model *m) {
+    shortcuts_free(m->shortcuts);
+    sprat_model_free(m->model);
+}
+
+static status find_shortcuts(model_run *r) {
+    size_t bytes = r->m->model->input_count * sizeof *r->shapes;
+    TRY(stage_inputs(r, &(keyed_index){.key = (double)r->full_length}, 1));
+    for (r->shortcuts = r->m->shortcuts; r->shortcuts; r->shortcuts = r->shortcuts->next) {
+        if (memcmp(r->shortcuts->shapes, r->shapes, bytes) == 0) {
+            return SPRAT_OK;
+        }
+    }
+    shortcuts *s = mem_calloc(1, sizeof *s + bytes);
+    TRY(s ? SPRAT_OK : fail_memory());
+    memcpy(s->shapes, r->shapes, bytes);
+    status proven = r->m->model->source->plain ? SPRAT_OK : unless_refused(prove_shortcuts(r, s));
+    if (proven != SPRAT_OK) {
+        shortcuts_free(s);
+        return proven;
+    }
+    while (!atomic_compare_exchange_weak(&r->m->shortcuts, &s->next, s)) {
+    }
+    r->shortcuts = s;
+    return SPRAT_OK;
+}
+
+static status run_probe(const model_run *r, const keyed_index *document, sprat_tensor *results) {
+    TRY(stage_inputs(r, document, 1));
+    return sprat_model_run(r->shortcuts->probe, r->tensors, results, r->options);
+}
+
+/* Lowers the document's key to the length that gives the same results. `results` has room for the
+ * probe's outputs twice. */
+static status cut_padding(const model_run *r, keyed_index *document, sprat_tensor *results) {
+    size_t count = r->shortcuts->probe->output_count;
+    keyed_index cut = *document;
+    TRY(run_probe(r, document, results));
+    cut.key = (double)probe_needed_length(results, r->shortcuts->mask_count, r->full_length);
+    bool shorter = cut.key < document->key;
+    status outcome = shorter ? run_probe(r, &cut, results + count) : SPRAT_OK;
+    if (shorter && outcome == SPRAT_OK && probes_agree(results, results + count, count)) {
+        *document = cut;
+    }
+    for (size_t i = 0; i < 2 * count; i++) {
+        sprat_tensor_free(&results[i]);
+    }
+    return outcome;
+}
+
+static status order_documents(model_run *r) {
+    const sprat_model *probe = r->shortcuts->probe;
+    sprat_tensor *results = arena_new(&r->memory, sprat_tensor, probe ? 2 * probe->output_count : 0);
+    TRY(results ? SPRAT_OK : fail_memory());
     for (int64_t i = 0; i < r->count; i++) {
-        r->order[i] = (keyed_index){r->mask ? (double)unpadded_length(r->mask, i) : 0, i};
+        r->order[i] = (keyed_index){.key = (double)r->full_length, .index = i};
+        TRY(probe ? unless_refused(cut_padding(r, &r->order[i], results)) : SPRAT_OK);
     }
     sort_by_key(r->order, r->order + r->count, r->count);
     return SPRAT_OK;
 }
 
-static status stage_inputs(const model_run *r, const keyed_index *documents, int64_t count) {
-    for (size_t i = 0; i < r->m->model->input_count; i++) {
-        const sprat_value *v = r->inputs[i];
-        staged_input *s = &r->staged[i];
-        dtype type = r->m->model->inputs[i].dtype;
-        int64_t cells = type_subspace(&v->type);
-        memcpy(s->shape, v->shape + 1, (size_t)v->type.count * sizeof(int64_t));
-        if (s->trimmed) {
-            cells = cells / s->shape[1] * (int64_t)documents[count - 1].key;
-            s->shape[1] = (int64_t)documents[count - 1].key;
-        }
-        s->shape[0] *= count;
-        size_t bytes = (size_t)cells * dtype_size(type);
-        TRY(buffer_reserve(&s->cells, (size_t)count * bytes, 0));
-        for (int64_t k = 0; k < count; k++) {
-            cast_row(type, (char *)s->cells.data + (size_t)k * bytes, v->type.cell,
-                     value_row(v, v->parts.batch ? documents[k].index : 0), cells);
-        }
-        r->tensors[i] = (sprat_tensor){type, v->type.count, s->shape, s->cells.data};
-    }
-    return SPRAT_OK;
-}
+/* ---- Running ---- */
 
-/* Asks, once, whether the items of a batch provably leave each other alone. */
-static status decide_batching(const model_run *r) {
-    const sprat_model *model = r->m->model;
-    view *views = mem_calloc(model->input_count, sizeof *views);
-    int *axes = mem_calloc(model->input_count, sizeof *axes);
-    graph *source = NULL, *batched = NULL;
-    status result = views && axes ? stage_inputs(r, r->order, 1) : fail_memory();
-    bool fits = result == SPRAT_OK;
-    for (size_t i = 0; fits && i < model->input_count; i++) {
-        fits = is_free(&model->inputs[i], 0) &&
-               port_accept(&model->inputs[i], &r->tensors[i], &views[i]) == SPRAT_OK &&
-               views[i].shape[0] == 1;
-    }
-    fits = fits && model_graph(model, SPRAT_STAGE_SOURCE, false, &source) == SPRAT_OK &&
-           batch_graph(source, views, axes, &batched) == SPRAT_OK && batched;
-    for (size_t i = 0; fits && i < model->output_count; i++) {
-        const fact *f = &batched->outputs.items[i].value->fact;
-        fits = !r->m->wanted[i] ||
-               dim_equal(fact_dim(f, 0), fact_dim(&batched->inputs.items[0].value->fact, 0));
-    }
-    r->m->batches = fits ? 1 : -1;
-    graph_free(batched);
-    graph_free(source);
-    mem_free(axes);
-    mem_free(views);
-    return result;
-}
-
+/* Only documents of one length share a run, so that none depends on which others there are. */
 static int64_t batch_size(const model_run *r, int64_t first) {
-    int64_t most = r->m->batches > 0 ? min_i64(BATCH_DOCUMENTS, r->count - first) : 1, count = 1;
+    int64_t most = r->shortcuts->batches ? min_i64(BATCH_DOCUMENTS, r->count - first) : 1;
     for (size_t i = 0; i < r->m->model->input_count; i++) {
-        const sprat_value *v = r->inputs[i];
-        most = v->type.count > 0 && v->shape[1] == 1
-                   ? min_i64(most, BATCH_CELLS / type_subspace(&v->type))
-                   : 1;
+        most = min_i64(most, BATCH_CELLS / type_subspace(&r->inputs[i]->type));
     }
-    /* A batch is as long as its longest, so its lengths stay close. */
     const keyed_index *documents = r->order + first;
-    while (count < most && documents[count].key <= documents[0].key * 1.1 + 2 &&
-           documents[count].key * (double)count < BATCH_TOKENS) {
+    double tokens = r->shortcuts->probe ? documents->key : 0;
+    int64_t count = 1;
+    while (count < most && documents[count].key == documents->key &&
+           tokens * (double)count < BATCH_TOKENS) {
         count++;
     }
     return count;
@@ -247,12 +329,11 @@ static status keep_output(const model_run *r, const sprat_tensor *t, const keyed
     return SPRAT_OK;
 }
 
-static status run_batch(const model_run *r, const keyed_index *documents, int64_t count,
-                        const sprat_run_options *options) {
+static status run_batch(const model_run *r, const keyed_index *documents, int64_t count) {
     sprat_model *model = r->m->model;
     sprat_tensor *results = r->tensors + model->input_count;
     TRY(stage_inputs(r, documents, count));
-    TRY(sprat_model_run(model, r->tensors, results, options));
+    TRY(sprat_model_run(model, r->tensors, results, r->options));
     status result = SPRAT_OK;
     for (size_t i = 0; i < model->output_count; i++) {
         if (result == SPRAT_OK && r->m->wanted[i] &&
@@ -270,20 +351,21 @@ status run_ranking_model(ranking_model *m, sprat_value *const *inputs, int64_t c
     for (size_t i = 0; i < m->model->input_count; i++) {
         each = each || inputs[i]->parts.batch;
     }
-    model_run r = {m, inputs, outputs, .count = each ? count : 1};
+    model_run r = {.m = m, .inputs = inputs, .outputs = outputs, .options = options, .count = each ? count : 1};
     status result = begin_model_run(&r);
-    result = result == SPRAT_OK && m->batches == 0 && r.count > 1 ? decide_batching(&r) : result;
+    result = result ? result : find_shortcuts(&r);
+    result = result ? result : order_documents(&r);
     for (int64_t first = 0, taken = 0; first < r.count && result == SPRAT_OK; first += taken) {
         taken = batch_size(&r, first);
-        result = run_batch(&r, r.order + first, taken, options);
+        result = run_batch(&r, r.order + first, taken);
     }
     for (size_t i = 0; i < m->model->output_count; i++) {
         if (outputs[i]) {
             outputs[i]->parts.batch = each;
         }
     }
-    for (size_t i = 0; r.staged && i < m->model->input_count; i++) {
-        buffer_free(&r.staged[i].cells);
+    for (size_t i = 0; r.cells && i < m->model->input_count; i++) {
+        buffer_free(&r.cells[i]);
     }
     arena_free(&r.memory);
     return result;

@@ -235,7 +235,7 @@ void sprat_profile_free(sprat_profile *p) {
         sprat_value_free(p->declarations.items[i]->value);
     }
     for (size_t i = 0; i < p->models.count; i++) {
-        sprat_model_free(p->models.items[i]->model);
+        ranking_model_free(p->models.items[i]);
     }
     mem_free(p->functions.items);
     mem_free(p->declarations.items);

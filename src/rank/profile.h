@@ -52,8 +52,8 @@ typedef struct ranking_model {
     /* Once a feature mentions it. */
     sprat_model *model;
     evaluator **inputs;
-    bool *wanted;       /* by output */
-    atomic_int batches; /* whether documents may share a run: 1, -1, or 0 until that is known */
+    bool *wanted; /* by output */
+    _Atomic(struct shortcuts *) shortcuts;
 } ranking_model;
 
 typedef enum derivation_kind { DERIVED_OUTPUT, DERIVED_LINEAR, DERIVED_RANKS } derivation_kind;
@@ -117,6 +117,8 @@ status accept_value(const sprat_named_value *given, const tensor_type *declared,
 
 /* Loads the model if it is the first mention, and finds the output of that alias, or the first. */
 status link_model(sprat_profile *p, ranking_model *m, const char *alias, size_t *output);
+
+void ranking_model_free(ranking_model *m);
 
 /* Runs it on values, one for each input, and stores one for each wanted output. They are batches of
  * `count` if any input is. The caller frees them, on failure too. */

@@ -75,3 +75,25 @@ def test_products_are_told_which_rows_count(head):
     heavy = [n for n in nodes if "matmul" in n.op or n.op == "attention"]
     told = [n for n in heavy if (n.inputs[-1].type or "").startswith("bool")]
     assert (len(heavy), len(told)) == (10, 0 if head == "all" else 10)
+
+
+@pytest.mark.parametrize(
+    ("head", "mask_shape"),
+    [
+        (HEADS["pooled"], (3, 1)),
+        (HEADS["pooled"], (1, 20)),
+        (HEADS["pooled"], (1, 1)),
+        ([node("Gather", "h2 none", axis=1)], (3, 20)),
+        ([node("Slice", "h2 one one one")], (3, 20)),
+        ([node("Slice", "h2 last start one back")], (3, 20)),
+    ],
+)
+def test_weights_that_broadcast_and_picks_of_few_rows(head, mask_shape):
+    rng = np.random.default_rng(2)
+    constants = {"w": normal(rng, WIDTH, WIDTH), "none": np.zeros(0, np.int64), "start": [-99]}
+    constants |= {"last": [-1], "one": [1], "back": [-7]}
+    feeds = {"h": normal(rng, 3, 20, WIDTH), "mask": rng.integers(2, size=mask_shape).astype("f")}
+    feeds["mask"].flat[0] = 1
+    for ports in (feeds, {"h": (np.float32, ["B", "S", WIDTH]), "mask": (np.float32, ["M", "N"])}):
+        model = make_model([node("MatMul", "h w", "h2"), *head], ports, constants=constants)
+        check(model, feeds, run_onnxruntime)
