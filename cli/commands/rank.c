@@ -204,7 +204,8 @@ static int run(void) {
         die_of_usage("rank needs a profile and documents\nsee 'sprat rank --help'");
     }
     sprat_profile_options options = {(int)option_integer("threads", 0, 1, 1024),
-                                     option_given("plain"), option_text("profile")};
+                                     option_given("plain"), option_text("profile"),
+                                     option_text("folder")};
     sprat_rank_request request = {.query_count = words.count - 2,
                                   .top = (size_t)option_integer("top", 10, 1, INT32_MAX)};
     check(sprat_profile_load(words.items[0], &options, &profile));
@@ -230,6 +231,7 @@ static const option_group options = {
     "Ranking",
     (const option_spec[]){
         {"profile", 'p', "NAME", "which of the file's rank profiles"},
+        {"folder", 0, "PATH", "the application's folder, which holds the files that it names"},
         {"top", 0, "K", "print the K best documents; 10 by default"},
         {0},
     },

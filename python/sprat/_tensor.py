@@ -305,7 +305,12 @@ def to_tensor(value: Any, type: str | None) -> Tensor:
     if isinstance(value, Tensor):
         return value
     if type == "string":
-        return Tensor.parse('"' + "".join(f"\\x{byte:02x}" for byte in _encode(str(value))) + '"')
+        if isinstance(value, float) and np.isnan(value):  # how a data frame leaves it unset
+            value = ""
+        if not isinstance(value, str | bytes | numbers.Number):
+            raise Error(f"expected a string, not {value!r}")
+        text = _encode(value if isinstance(value, bytes) else str(value))
+        return Tensor.parse('"' + "".join(f"\\x{byte:02x}" for byte in text) + '"')
     if isinstance(value, str):
         return Tensor.parse(value, type)
     if isinstance(value, Mapping):

@@ -17,6 +17,7 @@ typedef struct version {
 struct evaluator {
     const workshop *workshop;
     const syntax *tree;
+    bool refuses_ambiguity;
     _Atomic(version *) versions;
 };
 
@@ -60,6 +61,12 @@ status evaluator_parse(workshop *w, const char *written, evaluator **result) {
     return s.status;
 }
 
+void evaluator_refuse_ambiguity(evaluator *e) {
+    if (e) {
+        e->refuses_ambiguity = true;
+    }
+}
+
 /* ---- Choosing a version ---- */
 
 static status version_fits(const compiled *c, feature_source features, bool *fits) {
@@ -96,7 +103,9 @@ static status find_version(evaluator *e, feature_source features, bool batched,
     if (!v) {
         return fail_memory();
     }
-    v->compiled = (compiled){batched, e->workshop->host->source->plain};
+    v->compiled = (compiled){.batched = batched,
+                             .plain = e->workshop->host->source->plain,
+                             .refuses_ambiguity = e->refuses_ambiguity};
     status built = build_version(e, features, v);
     if (built != SPRAT_OK) {
         version_free(v);

@@ -19,6 +19,9 @@ typedef struct evaluator evaluator;
 evaluator *evaluator_scan(workshop *w, scanner *s);
 status evaluator_parse(workshop *w, const char *written, evaluator **result);
 
+/* For what Vespa evaluates in Java, which groups some operators otherwise. `e` may be NULL. */
+void evaluator_refuse_ambiguity(evaluator *e);
+
 enum { NO_BATCH = -1 };
 
 typedef struct evaluation {

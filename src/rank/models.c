@@ -17,6 +17,9 @@ static status link_inputs(sprat_profile *p, ranking_model *m) {
     for (int i = 0; i < m->source_count; i++) {
         size_t index = 0;
         TRY(sprat_model_find_input(m->model, m->sources[i].name, &index));
+        if (m->inputs[index]) {
+            return fail(SPRAT_ERROR_ARGUMENT, "its input '%s' has two sources", m->sources[i].name);
+        }
         TRY(link_passage(p, &m->sources[i].passage));
         m->inputs[index] = m->sources[i].passage.evaluator;
     }
@@ -37,9 +40,13 @@ static status load_model(sprat_profile *p, ranking_model *m) {
     const sprat_model *host = p->workshop.host;
     arena *memory = &p->workshop.library.memory;
     TRY(m->file ? SPRAT_OK : fail(SPRAT_ERROR_ARGUMENT, "it names no file"));
-    const char *path = profile_path(p, m->file);
+    const char *path = NULL;
+    TRY(profile_path(p, p->root, m->file, &path));
     sprat_load_options options = {sprat_model_threads(host), host->source->plain};
-    TRY(path ? model_load_inside(p->root, path, &options, &m->model) : fail_memory());
+    TRY(model_load_inside(p->root, path, &options, &m->model));
+    for (int i = 0; i < m->alias_count; i++) {
+        TRY(sprat_model_find_output(m->model, m->aliases[i].output, &(size_t){0}));
+    }
     m->inputs = arena_new(memory, evaluator *, m->model->input_count);
     m->wanted = arena_new(memory, bool, m->model->output_count);
     return m->inputs && m->wanted ? link_inputs(p, m) : fail_memory();
@@ -270,7 +277,8 @@ static status cut_padding(const model_run *r, keyed_index *document, sprat_tenso
 
 static status order_documents(model_run *r) {
     const sprat_model *probe = r->shortcuts->probe;
-    sprat_tensor *results = arena_new(&r->memory, sprat_tensor, probe ? 2 * probe->output_count : 0);
+    sprat_tensor *results =
+        arena_new(&r->memory, sprat_tensor, probe ? 2 * probe->output_count : 0);
     TRY(results ? SPRAT_OK : fail_memory());
     for (int64_t i = 0; i < r->count; i++) {
         r->order[i] = (keyed_index){.key = (double)r->full_length, .index = i};
@@ -351,7 +359,11 @@ status run_ranking_model(ranking_model *m, sprat_value *const *inputs, int64_t c
     for (size_t i = 0; i < m->model->input_count; i++) {
         each = each || inputs[i]->parts.batch;
     }
-    model_run r = {.m = m, .inputs = inputs, .outputs = outputs, .options = options, .count = each ? count : 1};
+    model_run r = {.m = m,
+                   .inputs = inputs,
+                   .outputs = outputs,
+                   .options = options,
+                   .count = each ? count : 1};
     status result = begin_model_run(&r);
     result = result ? result : find_shortcuts(&r);
     result = result ? result : order_documents(&r);

@@ -9,12 +9,13 @@
 
 #include "api/entry.h"
 #include "base/folder.h"
+#include "ops/cast_text.h"
 
 enum { USUAL_RERANK_COUNT = 100, USUAL_RANK_OFFSET = 60 };
 
-static bool ends_with(const char *string, const char *suffix) {
-    size_t size = strlen(string), suffix_size = strlen(suffix);
-    return size >= suffix_size && strcasecmp(string + size - suffix_size, suffix) == 0;
+bool path_ends_with(const char *path, const char *suffix) {
+    size_t size = strlen(path), suffix_size = strlen(suffix);
+    return size >= suffix_size && strcasecmp(path + size - suffix_size, suffix) == 0;
 }
 
 const char *feature_arguments(const char *feature, const char *name) {
@@ -22,44 +23,57 @@ const char *feature_arguments(const char *feature, const char *name) {
     return strncmp(feature, name, size) == 0 && feature[size] == '(' ? feature + size + 1 : NULL;
 }
 
-const char *profile_path(sprat_profile *p, const char *file) {
-    return file[0] == '/' ? file
-                          : arena_format(&p->workshop.library.memory, "%s/%s", p->root, file);
+status profile_path(sprat_profile *p, const char *folder, const char *file, const char **path) {
+    TRY(file ? SPRAT_OK : fail_memory());
+    if (!folder) {
+        return fail(SPRAT_ERROR_ARGUMENT,
+                    "a profile that is given as text reads no file: pass the folder that holds "
+                    "'%.200s' as `folder`, or load the profile from its file",
+                    file);
+    }
+    *path =
+        file[0] == '/' ? file : arena_format(&p->workshop.library.memory, "%s/%s", folder, file);
+    return *path ? SPRAT_OK : fail_memory();
 }
 
-/* As in a Vespa application, a file in schemas/ or one folder below names others from above it. */
+/* As in a Vespa application, a file in schemas/ or one folder below names others from above it.
+ * `root` is the caller's choice, or NULL. */
 static status find_folders(sprat_profile *p, const char *path, const char *root) {
     arena *memory = &p->workshop.library.memory;
-    const char *slash = path ? strrchr(path, '/') : NULL;
-    p->root = p->folder = slash ? arena_text(memory, path, (size_t)max_i64(slash - path, 1)) : ".";
-    if (root && p->folder) {
-        p->root = arena_string(memory, root);
-        p->folder = path ? p->folder : p->root;
-        return p->root ? SPRAT_OK : fail_memory();
+    p->from_file = path != NULL;
+    p->folder = p->root = root ? arena_string(memory, root) : NULL;
+    TRY(p->root || !root ? SPRAT_OK : fail_memory());
+    if (!path) {
+        return SPRAT_OK;
     }
+    const char *slash = strrchr(path, '/');
+    const char *application = p->folder =
+        slash ? arena_text(memory, path, (size_t)max_i64(slash - path, 1)) : ".";
     char real[PATH_MAX], *cut = NULL;
-    if (path && p->folder && !realpath(p->folder, real)) {
-        return fail_with_errno(errno);
-    }
-    for (int up = 0; path && p->folder && up < 2 && (cut = strrchr(real, '/')) != NULL; up++) {
+    TRY(!p->folder ? fail_memory() : realpath(p->folder, real) ? SPRAT_OK : fail_with_errno(errno));
+    const char *schema = arena_format(memory, "%s.sd", real);
+    for (int up = 0; up < 2 && (cut = strrchr(real, '/')) != NULL; up++) {
         *cut = 0;
         if (strcmp(cut + 1, "schemas") == 0) {
-            p->root = arena_string(memory, real[0] ? real : "/");
+            application = arena_string(memory, real[0] ? real : "/");
+            p->schema_path = up == 1 ? schema : NULL;
             break;
         }
     }
-    return p->root ? SPRAT_OK : fail_memory();
+    p->root = root ? p->root : application;
+    return application && schema ? SPRAT_OK : fail_memory();
 }
 
 static status read_constant(sprat_profile *p, declaration *d) {
-    if (!ends_with(d->file, ".json") && !ends_with(d->file, ".tbf")) {
+    if (!path_ends_with(d->file, ".json") && !path_ends_with(d->file, ".tbf")) {
         return fail(SPRAT_ERROR_UNSUPPORTED, "its file must be .json or .tbf, and not compressed");
     }
-    const char *path = profile_path(p, d->file);
+    const char *path = NULL;
     input_file file;
     uint8_t *bytes = NULL;
-    TRY(path ? file_open_inside(p->root, path, false, &file) : fail_memory());
-    sprat_form form = ends_with(path, ".tbf") ? SPRAT_FORM_BINARY : SPRAT_FORM_JSON;
+    TRY(profile_path(p, p->root, d->file, &path));
+    TRY(file_open_inside(p->root, path, false, &file));
+    sprat_form form = path_ends_with(path, ".tbf") ? SPRAT_FORM_BINARY : SPRAT_FORM_JSON;
     status read = file_read_all(&file, &bytes);
     read = read ? read : value_read(bytes, file.size, form, &d->type, &d->value);
     mem_free(bytes);
@@ -67,7 +81,17 @@ static status read_constant(sprat_profile *p, declaration *d) {
     return read;
 }
 
+/* Any other spelling would name an input that nobody sets, and so would be 0. */
+static status check_query_name(const char *feature) {
+    const char *name = feature_arguments(feature, "query");
+    size_t size = name ? strcspn(name, "(),\"'") : 0;
+    return !name || (size > 0 && strcmp(name + size, ")") == 0)
+               ? SPRAT_OK
+               : fail(SPRAT_ERROR_ARGUMENT, "%.80s is no input: write query(name)", feature);
+}
+
 static status list_input(sprat_profile *p, const char *name) {
+    TRY(check_query_name(name));
     const declaration *d = map_get(&p->declared, name, strlen(name));
     if (map_get(&p->listed, name, strlen(name)) || feature_arguments(name, "constant")) {
         return SPRAT_OK;
@@ -90,6 +114,48 @@ static status link_declarations(sprat_profile *p) {
         status read = d->file ? read_constant(p, d) : SPRAT_OK;
         TRY(read ? fail_within(read, "cannot read %s from '%s'", d->name, d->file) : SPRAT_OK);
         TRY(list_input(p, d->name));
+    }
+    return SPRAT_OK;
+}
+
+static status read_default(declaration *d, const char *written, arena *memory) {
+    sprat_string string = {written, strlen(written)};
+    sprat_value_free(d->value);
+    d->value = NULL;
+    if (d->type.count > 0) {
+        return value_read(string.data, string.size, SPRAT_FORM_LITERAL, &d->type, &d->value);
+    }
+    double number = string_number(string);
+    if (!d->string &&
+        cast_from_text(SPRAT_F64, &number, &string, 1, (cast_options){0}, memory) != SPRAT_OK) {
+        return fail(SPRAT_ERROR_ARGUMENT, "the default of %s must be a number", d->name);
+    }
+    TRY(value_create_single(&d->type, &d->value));
+    value_set_cell(d->value, 0, number);
+    return SPRAT_OK;
+}
+
+static status link_default(sprat_profile *p, const query_default *given) {
+    arena *memory = &p->workshop.library.memory;
+    size_t size = strlen(given->input);
+    declaration *d = map_get(&p->declared, given->input, size);
+    if (!d) {
+        d = arena_new(memory, declaration, 1);
+        TRY(d ? list_push(&p->declarations, d) : fail_memory());
+        *d = (declaration){.name = given->input, .type = SCALAR_TYPE};
+        TRY(map_put(&p->declared, d->name, size, d));
+        TRY(list_input(p, d->name));
+    }
+    return given->yields && d->value ? SPRAT_OK : read_default(d, given->text, memory);
+}
+
+/* Vespa looks for the property query(name) first, then under `inputs`, and then for $name. Of
+ * each, the last counts. */
+static status link_defaults(sprat_profile *p) {
+    for (size_t i = 0, count = p->defaults.count; i < 2 * count; i++) {
+        const query_default *given = &p->defaults.items[i < count ? i : 2 * count - 1 - i];
+        status linked = given->yields == (i >= count) ? link_default(p, given) : SPRAT_OK;
+        TRY(linked ? point_at(given->place, linked) : SPRAT_OK);
     }
     return SPRAT_OK;
 }
@@ -138,6 +204,16 @@ static status link_normaliser(sprat_profile *p, const char *feature, bool fusion
 }
 
 static status link_feature(sprat_profile *p, const char *feature) {
+    /* A constant also goes by its bare name. */
+    const char *spelled = arena_format(&p->workshop.library.memory, "constant(%s)", feature);
+    TRY(spelled ? SPRAT_OK : fail_memory());
+    declaration *constant = map_get(&p->declared, spelled, strlen(spelled));
+    if (constant) {
+        return map_put(&p->declared, feature, strlen(feature), constant);
+    }
+    if (score_phase(feature) == SECOND_PHASE && !p->phases[SECOND_PHASE].expression.evaluator) {
+        return fail(SPRAT_ERROR_ARGUMENT, "secondPhase needs a second-phase expression");
+    }
     const char *model = feature_arguments(feature, "onnx");
     bool fusion = feature_arguments(feature, "reciprocal_rank_fusion") != NULL;
     bool linear = feature_arguments(feature, "normalize_linear") != NULL;
@@ -156,7 +232,7 @@ static status link_feature(sprat_profile *p, const char *feature) {
 
 static status link_returned(sprat_profile *p, named_passage *feature) {
     const char *function = feature_arguments(feature->name, "rankingExpression");
-    if (!function) {
+    if (!function || strcmp(function + strcspn(function, ")"), ")") != 0) {
         return link_passage(p, &feature->passage);
     }
     feature->name = arena_text(&p->workshop.library.memory, function, strcspn(function, ")"));
@@ -167,10 +243,12 @@ static status link_returned(sprat_profile *p, named_passage *feature) {
 static status link_profile(sprat_profile *p) {
     library *l = &p->workshop.library;
     TRY(link_declarations(p));
+    TRY(link_defaults(p));
     TRY(link_functions(l, p->functions.items, p->functions.count));
     for (phase *f = p->phases; f < p->phases + PHASE_COUNT; f++) {
         TRY(f->expression.text.source ? link_passage(p, &f->expression) : SPRAT_OK);
     }
+    evaluator_refuse_ambiguity(p->phases[GLOBAL_PHASE].expression.evaluator);
     evaluator **first = &p->phases[FIRST_PHASE].expression.evaluator;
     TRY(*first ? SPRAT_OK : evaluator_parse(&p->workshop, "nativeRank", first));
     for (size_t list = 0; list < COUNT_OF(p->features); list++) {
@@ -198,10 +276,11 @@ static status load(const char *written, const char *path, const sprat_profile_op
         p->phases[i].rerank_count = USUAL_RERANK_COUNT;
         p->phases[i].keep_count = INT64_MAX;
     }
+    const char *folder = options->folder && options->folder[0] ? options->folder : NULL;
     entry entered;
     entry_begin(&entered, NULL);
     status result = workshop_open(&p->workshop, options->threads, options->plain);
-    result = result ? result : find_folders(p, path, options->folder);
+    result = result ? result : find_folders(p, path, folder);
     result = result ? result : read_profile(p, written, path, options->name);
     result = result ? result : link_profile(p);
     entry_end(&entered);
@@ -240,6 +319,7 @@ void sprat_profile_free(sprat_profile *p) {
     mem_free(p->functions.items);
     mem_free(p->declarations.items);
     mem_free(p->models.items);
+    mem_free(p->defaults.items);
     mem_free(p->features[0].items);
     mem_free(p->features[1].items);
     mem_free(p->inputs.items);

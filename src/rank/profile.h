@@ -24,13 +24,23 @@ typedef struct function_text {
 /* A query's input, a field or a constant, under its name as a feature. */
 typedef struct declaration {
     const char *name;
-    tensor_type type; /* with the dimensions as they are written */
-    bool string;
+    tensor_type type;
+    bool string, boolean;
     const char *file;   /* of a constant, until it is read */
     sprat_value *value; /* the constant, or the default */
 } declaration;
 
+/* A default from the rank-properties. */
+typedef struct query_default {
+    const char *input, *text;
+    bool yields; /* it is spelled $name, so any other default comes first */
+    place place;
+} query_default;
+
 enum { FIRST_PHASE, SECOND_PHASE, GLOBAL_PHASE, PHASE_COUNT };
+enum { FEATURE_LISTS = 2 }; /* match and summary features */
+
+extern const char *const phase_names[PHASE_COUNT];
 
 typedef struct phase {
     passage expression;
@@ -70,11 +80,15 @@ typedef struct derivation {
 /* In the lists, a later entry overrides an earlier one of its name. */
 struct sprat_profile {
     workshop workshop;
-    const char *folder, *root; /* of its file, and of the application that holds that */
+    bool from_file;
+    /* Of its file, and of the application that holds that. NULL if it may read no file. */
+    const char *folder, *root;
+    const char *schema_path; /* of the schema that its folder is named after, or NULL */
     LIST(function_text *) functions;
     LIST(declaration *) declarations;
     LIST(ranking_model *) models;
-    LIST(named_passage) features[2]; /* match and summary features */
+    LIST(query_default) defaults;
+    LIST(named_passage) features[FEATURE_LISTS];
     phase phases[PHASE_COUNT];
 
     map declared, derived, listed; /* by name: declarations, derivations, and what `inputs` has */
@@ -95,8 +109,11 @@ status link_functions(library *l, function_text *const *functions, size_t count)
 /* What follows "name(" in a feature, or NULL if it is another. */
 const char *feature_arguments(const char *feature, const char *name);
 
-/* Where a file lies that the profile names. NULL if memory runs out. */
-const char *profile_path(sprat_profile *p, const char *file);
+bool path_ends_with(const char *path, const char *suffix);
+
+/* Where a file lies that the profile names from one of its folders. Fails if it has none. A NULL
+ * `file` is a lack of memory. */
+status profile_path(sprat_profile *p, const char *folder, const char *file, const char **path);
 status link_passage(sprat_profile *p, passage *written);
 
 /* ---- rank.c ---- */

@@ -1,4 +1,5 @@
 /* Ranking: the phases, and the features that they read. */
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -9,7 +10,7 @@
 
 enum { MOST_DERIVATION_DEPTH = 16, RETURNING_FEATURES = PHASE_COUNT };
 
-static const char *const phase_names[] = {"first-phase", "second-phase", "global-phase"};
+const char *const phase_names[PHASE_COUNT] = {"first-phase", "second-phase", "global-phase"};
 
 /* A model's last results, which later phases reuse. */
 typedef struct model_results {
@@ -22,7 +23,10 @@ typedef struct ranking {
     const sprat_run_options *options;
     map given, returned;
     int64_t total;
-    double *scores[PHASE_COUNT]; /* by document, as each phase left them */
+    const double *first_scores; /* by document, as the expression gave them */
+    double *second_scores;      /* likewise, where `rescored` */
+    bool *rescored;
+    const keyed_index *standings; /* those of the documents that are being evaluated */
     model_results *models;
 
     /* The documents that are being evaluated, and their features so far. */
@@ -90,14 +94,15 @@ static int64_t id_at(const ranking *r, int64_t index) {
     return r->ids ? r->ids[index] : index;
 }
 
+/* As in Vespa, a number beyond the range of a float does not count for the bounds. */
 static void normalise(const double *x, int64_t count, double *result) {
     double least = INFINITY, most = -INFINITY;
     for (int64_t i = 0; i < count; i++) {
-        least = isfinite(x[i]) ? fmin(least, x[i]) : least;
-        most = isfinite(x[i]) ? fmax(most, x[i]) : most;
+        least = fabs(x[i]) < FLT_MAX ? fmin(least, x[i]) : least;
+        most = fabs(x[i]) < FLT_MAX ? fmax(most, x[i]) : most;
     }
     for (int64_t i = 0; i < count; i++) {
-        result[i] = !isfinite(x[i]) ? x[i] : most > least ? (x[i] - least) / (most - least) : 0.5;
+        result[i] = most > least ? (x[i] - least) / (most - least) : isfinite(x[i]) ? 0.5 : NAN;
     }
 }
 
@@ -116,7 +121,7 @@ static status derive_across_hits(ranking *r, const derivation *d, sprat_value **
             continue;
         }
         for (int64_t i = 0; i < r->count; i++) {
-            order[i] = (keyed_index){-x[i], i};
+            order[i] = (keyed_index){isnan(x[i]) ? INFINITY : -x[i], i};
         }
         sort_by_key(order, order + r->count, r->count);
         for (int64_t i = 0; i < r->count; i++) {
@@ -173,14 +178,56 @@ static status derive(ranking *r, const char *name, const derivation *d, sprat_va
     return derived;
 }
 
+/* secondPhase is that phase's expression, for a hit that the phase skipped too. */
+static status complete_second_scores(ranking *r) {
+    bool complete = true;
+    for (int64_t i = 0; i < r->count; i++) {
+        complete &= r->rescored[id_at(r, i)];
+    }
+    if (complete) {
+        return SPRAT_OK;
+    }
+    int stage = r->stage;
+    map known = r->known;
+    const double *numbers = NULL;
+    r->stage = SECOND_PHASE;
+    r->known = (map){0};
+    status result = evaluate_numbers(r, r->p->phases[SECOND_PHASE].expression.evaluator, &numbers);
+    map_free(&r->known);
+    r->known = known;
+    r->stage = stage;
+    for (int64_t i = 0; result == SPRAT_OK && i < r->count; i++) {
+        int64_t id = id_at(r, i);
+        r->second_scores[id] = r->rescored[id] ? r->second_scores[id] : numbers[i];
+    }
+    return result;
+}
+
 static status earlier_scores(ranking *r, const char *name, sprat_value **result) {
-    int wanted = score_phase(name) == GLOBAL_PHASE ? r->stage - 1 : score_phase(name);
-    if (wanted < 0 || wanted >= r->stage) {
+    int wanted = score_phase(name);
+    /* relevanceScore is the score that a hit has so far. */
+    bool latest = wanted == GLOBAL_PHASE && r->stage > SECOND_PHASE;
+    wanted = wanted == GLOBAL_PHASE ? FIRST_PHASE : wanted;
+    if (wanted >= r->stage) {
         return fail(SPRAT_ERROR_ARGUMENT, "%s is not known before its phase ends", name);
     }
+    TRY(wanted == SECOND_PHASE ? complete_second_scores(r) : SPRAT_OK);
+    TRY(new_numbers(r, result));
+    const double *scores = wanted == SECOND_PHASE ? r->second_scores : r->first_scores;
+    for (int64_t i = 0; i < r->count; i++) {
+        value_set_cell(*result, i, latest ? -r->standings[i].key : scores[id_at(r, i)]);
+    }
+    return SPRAT_OK;
+}
+
+/* A column has NaN where a field is unset. Vespa's bool is then false, and its string empty. */
+static status fill_unset(ranking *r, const declaration *d, sprat_value **result) {
+    const sprat_value *column = *result;
+    double unset = d->string ? string_number((sprat_string){"", 0}) : 0;
     TRY(new_numbers(r, result));
     for (int64_t i = 0; i < r->count; i++) {
-        ((double *)(*result)->parts.cells.data)[i] = r->scores[wanted][id_at(r, i)];
+        double cell = value_cell(column, column->parts.batch ? id_at(r, i) : 0);
+        value_set_cell(*result, i, isnan(cell) ? unset : cell);
     }
     return SPRAT_OK;
 }
@@ -189,6 +236,10 @@ static status make_feature(ranking *r, const char *name, sprat_value **result) {
     const declaration *declared = map_get(&r->p->declared, name, strlen(name));
     const derivation *derived = map_get(&r->p->derived, name, strlen(name));
     *result = map_get(&r->given, name, strlen(name));
+    if (*result && declared && (declared->boolean || declared->string) &&
+        feature_arguments(name, "attribute")) {
+        return fill_unset(r, declared, result);
+    }
     if (*result) {
         bool whole = !r->ids || !(*result)->parts.batch;
         return whole ? SPRAT_OK : own(r, value_pick(*result, r->ids, r->count, result), result);
@@ -196,7 +247,7 @@ static status make_feature(ranking *r, const char *name, sprat_value **result) {
     if (derived) {
         return derive(r, name, derived, result);
     }
-    if (score_phase(name) >= 0) {
+    if (score_phase(name) >= 0 && !declared) {
         return earlier_scores(r, name, result);
     }
     *result = declared ? declared->value : NULL;
@@ -273,6 +324,7 @@ static status begin_stage(ranking *r, int stage, const standings *s, int64_t cou
         ids[i] = s->items[i].index;
     }
     r->stage = stage;
+    r->standings = s->items;
     r->ids = ids;
     r->count = count;
     map_free(&r->known);
@@ -299,41 +351,83 @@ static int64_t sort_best(keyed_index *items, keyed_index *spare, int64_t count, 
     return min_i64(kept, wanted);
 }
 
-/* How many of the first phase's hits can reach the top. */
-static int64_t hits_in_play(const sprat_profile *p, int64_t top, int64_t total) {
-    int64_t count = top;
+/* How many of the first phase's hits can reach the top. `asked` is 0 for all. As in Vespa,
+ * keep-rank-count gives way to the hits that are asked for or reranked. */
+static int64_t hits_in_play(const sprat_profile *p, int64_t asked, int64_t total) {
+    int64_t count = asked ? asked : total;
+    int64_t kept = max_i64(asked, p->phases[FIRST_PHASE].keep_count);
     for (const phase *f = p->phases + GLOBAL_PHASE; f > p->phases; f--) {
         int64_t reranked = f->expression.evaluator ? min_i64(f->rerank_count, total) : 0;
         count = f->drops ? count + reranked : max_i64(count, reranked);
+        kept = max_i64(kept, reranked);
     }
-    return min_i64(count, p->phases[FIRST_PHASE].keep_count);
+    return min_i64(count, kept);
 }
 
-static status run_phase(ranking *r, int stage, int64_t top, standings *s) {
-    const phase *f = &r->p->phases[stage];
-    int64_t count = stage == FIRST_PHASE ? s->count : min_i64(f->rerank_count, s->count), kept = 0;
-    r->scores[stage] = stage == FIRST_PHASE ? NULL : r->scores[stage - 1];
-    if (!f->expression.evaluator || count == 0) {
-        return SPRAT_OK;
-    }
-    const double *numbers = NULL;
-    TRY(begin_stage(r, stage, s, count));
-    TRY(evaluate_numbers(r, f->expression.evaluator, &numbers));
-    size_t bytes = (size_t)r->total * sizeof(double);
-    double *scores =
-        arena_copy(&r->memory, stage == FIRST_PHASE ? numbers : r->scores[stage], bytes);
-    TRY(scores ? SPRAT_OK : fail_memory());
-    r->scores[stage] = scores;
-    for (int64_t i = 0; i < count; i++) {
-        double score = scores[id_at(r, i)] = isfinite(numbers[i]) ? numbers[i] : -INFINITY;
-        if (!f->drops || score > f->drop_limit) {
-            s->items[kept++] = (keyed_index){-score, id_at(r, i)};
+static bool is_dropped(const phase *f, double score) {
+    return f->drops && score <= f->drop_limit;
+}
+
+static status run_first_phase(ranking *r, int64_t asked, standings *s) {
+    const phase *f = &r->p->phases[FIRST_PHASE];
+    int64_t kept = 0;
+    TRY(begin_stage(r, FIRST_PHASE, s, r->total));
+    TRY(evaluate_numbers(r, f->expression.evaluator, &r->first_scores));
+    for (int64_t i = 0; i < r->total; i++) {
+        double score = isfinite(r->first_scores[i]) ? r->first_scores[i] : -INFINITY;
+        if (!is_dropped(f, score)) {
+            s->items[kept++] = (keyed_index){-score, i};
         }
     }
-    kept = sort_best(s->items, s->items + r->total, kept,
-                     stage == FIRST_PHASE ? hits_in_play(r->p, top, r->total) : kept);
-    memmove(s->items + kept, s->items + count, (size_t)(s->count - count) * sizeof *s->items);
-    s->count -= count - kept;
+    s->count = sort_best(s->items, s->items + r->total, kept, hits_in_play(r->p, asked, r->total));
+    return SPRAT_OK;
+}
+
+typedef struct score_range {
+    double low, high;
+} score_range;
+
+/* Of hits that are sorted. */
+static score_range range_of(const keyed_index *items, int64_t count) {
+    return (score_range){.low = -items[count - 1].key, .high = -items[0].key};
+}
+
+/* Vespa keeps the hits that a phase skipped below the others. If need be, it moves their scores by
+ * the line that takes the others' old range to their new one, each widened to at least 1. */
+static void rescale(keyed_index *skipped, int64_t count, score_range before, score_range after) {
+    double scale = fmax(after.high - after.low, 1) / fmax(before.high - before.low, 1);
+    scale = isfinite(before.high) && isfinite(after.high) ? scale : 1;
+    for (int64_t i = 0; before.low > after.low && i < count; i++) {
+        double score = (-skipped[i].key - before.low) * scale + after.low;
+        skipped[i].key = isfinite(score) ? -score : INFINITY;
+    }
+}
+
+static status rerank(ranking *r, int stage, int64_t count, standings *s) {
+    const double *numbers = NULL;
+    TRY(begin_stage(r, stage, s, count));
+    TRY(evaluate_numbers(r, r->p->phases[stage].expression.evaluator, &numbers));
+    score_range before = range_of(s->items, count);
+    for (int64_t i = 0; i < count; i++) {
+        s->items[i].key = isnan(numbers[i]) ? INFINITY : -numbers[i];
+        if (stage == SECOND_PHASE && r->rescored) {
+            r->second_scores[id_at(r, i)] = numbers[i];
+            r->rescored[id_at(r, i)] = true;
+        }
+    }
+    sort_by_key(s->items, s->items + r->total, count);
+    rescale(s->items + count, s->count - count, before, range_of(s->items, count));
+    return SPRAT_OK;
+}
+
+/* The limit holds for the hits that the phase skipped too. */
+static status run_later_phase(ranking *r, int stage, standings *s) {
+    const phase *f = &r->p->phases[stage];
+    int64_t count = min_i64(f->rerank_count, s->count);
+    TRY(count > 0 ? rerank(r, stage, count, s) : SPRAT_OK);
+    while (s->count > 0 && is_dropped(f, -s->items[s->count - 1].key)) {
+        s->count--;
+    }
     return SPRAT_OK;
 }
 
@@ -375,15 +469,21 @@ static status fill_hits(ranking *r, const standings *s, int64_t count, hits *h) 
 
 static status rank(ranking *r, const sprat_rank_request *request, hits *h) {
     TRY(accept_request(r, request));
-    int64_t top =
-        request->top > 0 && request->top < (size_t)r->total ? (int64_t)request->top : r->total;
+    int64_t asked = request->top < (size_t)r->total ? (int64_t)request->top : r->total;
     standings s = {arena_new(&r->memory, keyed_index, 2 * r->total), r->total};
     TRY(s.items ? SPRAT_OK : fail_memory());
-    for (int stage = 0; stage < PHASE_COUNT; stage++) {
-        status result = run_phase(r, stage, top, &s);
+    if (map_get(&r->p->workshop.library.mentioned, "secondPhase", strlen("secondPhase"))) {
+        r->second_scores = arena_new(&r->memory, double, r->total);
+        r->rescored = arena_new(&r->memory, bool, r->total);
+        TRY(r->second_scores && r->rescored ? SPRAT_OK : fail_memory());
+    }
+    for (int stage = 0; stage < PHASE_COUNT && s.count > 0; stage++) {
+        status result = stage == FIRST_PHASE                       ? run_first_phase(r, asked, &s)
+                        : r->p->phases[stage].expression.evaluator ? run_later_phase(r, stage, &s)
+                                                                   : SPRAT_OK;
         TRY(result ? fail_within(result, "%s", phase_names[stage]) : SPRAT_OK);
     }
-    return fill_hits(r, &s, min_i64(top, s.count), h);
+    return fill_hits(r, &s, asked ? min_i64(asked, s.count) : s.count, h);
 }
 
 sprat_status sprat_profile_rank(sprat_profile *profile, const sprat_rank_request *request,

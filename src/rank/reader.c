@@ -1,159 +1,39 @@
 /* The syntax of schemas and rank profiles. */
+#include "rank/reader.h"
+
 #include <math.h>
-#include <string.h>
 
 #include "base/folder.h"
-#include "rank/profile.h"
-
-typedef struct profile_text {
-    const char *name;
-    scanner text; /* from after its name */
-    enum { UNREAD, READING, READ } state;
-} profile_text;
-
-typedef struct reader {
-    sprat_profile *p;
-    const char *schema; /* its name, if the file is one */
-    bool from_file;
-    LIST(profile_text *) profiles;
-} reader;
-
-/* ---- Words, lines and blocks ---- */
-
-/* A name that may have hyphens and dots. */
-static const char *scan_word(scanner *s, const char *what) {
-    const char *start = scan_place(s).at;
-    while (s->at < s->end && (is_name_part(*s->at) || *s->at == '-' || *s->at == '.')) {
-        s->at++;
-    }
-    if (s->at == start) {
-        scan_expected(s, what);
-    }
-    char *word = scan_allocate(s, (size_t)(s->at - start) + 1, 1);
-    return word ? memcpy(word, start, (size_t)(s->at - start)) : "";
-}
-
-static bool is(const char *word, const char *other) {
-    return strcmp(word, other) == 0;
-}
-
-/* The last character of the comment or the string that starts at `at`. A string ends in its line.
- */
-static const char *end_of_opaque(const char *at, const char *end) {
-    const char *last = at;
-    for (bool escaped = false; last + 1 < end && last[1] != '\n';) {
-        last++;
-        if (*at != '#' && *last == *at && !escaped) {
-            break;
-        }
-        escaped = !escaped && *last == '\\';
-    }
-    return last;
-}
-
-/* Moves to the first of `stops` that is outside comments, strings and inner braces. */
-static void skip_to(scanner *s, const char *stops) {
-    for (int64_t open = 0; s->at < s->end; s->at++) {
-        char c = *s->at;
-        if (open == 0 && c != 0 && strchr(stops, c)) {
-            return;
-        }
-        if (c == '#' || c == '"' || c == '\'') {
-            s->at = end_of_opaque(s->at, s->end);
-        }
-        open += (c == '{') - (c == '}');
-    }
-}
-
-/* The rest of a line, or what a pair of braces holds. */
-static scanner scan_passage(scanner *s) {
-    bool braced = scan_accept(s, "{");
-    if (!braced && !scan_accept(s, ":")) {
-        scan_expected(s, "':' or '{'");
-    }
-    scanner inner = *s;
-    skip_to(s, braced ? "}" : "\n}");
-    inner.end = s->at;
-    if (braced && !scan_accept(s, "}")) {
-        s->at = inner.at - (s->status == SPRAT_OK);
-        scan_fail(s, "this '{' is not closed");
-    }
-    return inner;
-}
-
-static void skip_statement(scanner *s) {
-    skip_to(s, "\n{}");
-    if (scan_peek(s) == '{') {
-        scan_passage(s);
-    }
-}
-
-static bool block_goes_on(scanner *s) {
-    if (scan_peek(s) == 0) {
-        scan_expected(s, "'}'");
-    }
-    return s->status == SPRAT_OK && !scan_accept(s, "}");
-}
-
-/* A word or a path, in quotes or not. */
-static const char *scan_token(scanner *s) {
-    sprat_string token = {scan_place(s).at, 0};
-    if (scan_peek(s) == '"' || scan_peek(s) == '\'') {
-        token = scan_quoted(s);
-    } else {
-        while (s->at < s->end && !strchr(" \t\r\n:}#", *s->at)) {
-            s->at++;
-        }
-        token.size = (size_t)(s->at - token.data);
-    }
-    if (token.size == 0) {
-        scan_expected(s, "a name or a path");
-    }
-    char *copy = scan_allocate(s, token.size + 1, 1);
-    return copy ? memcpy(copy, token.data, token.size) : "";
-}
-
-/* A scanner of a file, which it closes. It has failed if `opened` has, or the reading does. */
-static scanner scan_opened(status opened, input_file *file, arena *memory) {
-    uint8_t *bytes = NULL;
-    status read = opened ? opened : file_read_all(file, &bytes);
-    scanner s = read ? (scanner){NULL, "", "", memory, read}
-                     : scanner_open((const char *)bytes, file->size, memory);
-    mem_free(bytes);
-    file_close(file);
-    return s;
-}
-
-static void refuse_word(scanner *s, const char *word, const char *within) {
-    s->at -= s->status == SPRAT_OK ? strlen(word) : 0;
-    scan_fail(s, "'%.80s' is not a setting of %s that sprat knows", word, within);
-}
 
 /* ---- Expressions and functions ---- */
 
-/* What follows the word `expression`. `p` is NULL outside a profile. */
-static scanner scan_expression_text(scanner *s, const sprat_profile *p) {
+/* What follows the word `expression`. `r` is NULL outside a profile. */
+static scanner scan_expression_text(scanner *s, const reader *r) {
     scanner whole = scan_passage(s), line = whole;
     if (s->status != SPRAT_OK || !scan_accept_word(&line, "file") || !scan_accept(&line, ":")) {
         return whole;
     }
-    const char *name = scan_token(&line),
-               *suffix = strstr(name, ".expression") ? "" : ".expression";
-    if (!p) {
-        s->at = line.at;
-        scan_fail(s, "only a rank profile can name a file");
+    const char *name = scan_token(&line);
+    scan_expect_end(&line);
+    if (!r) {
+        scan_fail(&line, "only a rank profile can name a file");
+    }
+    if (!r || line.status != SPRAT_OK) {
+        s->status = line.status;
         return whole;
     }
-    const char *path = arena_format(s->memory, "%s/%s%s", p->folder, name, suffix);
+    const char *path = NULL, *suffix = path_ends_with(name, ".expression") ? "" : ".expression";
     input_file file = {0};
-    status opened = path ? file_open_inside(p->root, path, false, &file) : fail_memory();
+    status opened = profile_path(r->p, r->current->folder,
+                                 arena_format(s->memory, "%s%s", name, suffix), &path);
+    opened = opened ? opened : file_open_inside(r->p->root, path, false, &file);
     whole = scan_opened(opened, &file, s->memory);
     s->at = whole.status == SPRAT_OK ? s->at : line.at;
     scan_check(s, whole.status);
     return whole;
 }
 
-static function_text *scan_function(scanner *s, const sprat_profile *p) {
+static function_text *scan_function(scanner *s, const reader *r) {
     function_text f = {0};
     definition *d = &f.definition;
     d->name = scan_name(s, "the function's name");
@@ -165,8 +45,10 @@ static function_text *scan_function(scanner *s, const sprat_profile *p) {
         SCAN_APPEND(s, d->parameters, d->parameter_count, parameter);
     }
     scan_expect(s, "{");
-    scan_expect(s, "expression");
-    f.body = scan_expression_text(s, p);
+    if (!scan_accept_word(s, "expression")) {
+        scan_expected(s, "'expression'");
+    }
+    f.body = scan_expression_text(s, r);
     scan_expect(s, "}");
     function_text *kept = scan_allocate(s, 1, sizeof f);
     return kept ? memcpy(kept, &f, sizeof f) : NULL;
@@ -200,130 +82,6 @@ status define_functions(workshop *w, const char *written) {
     return link_functions(&w->library, functions, (size_t)count);
 }
 
-/* ---- Declarations ---- */
-
-/* `name` or `kind(name)`, as a feature. NULL after a failure. */
-static declaration *add_declaration(sprat_profile *p, scanner *s, const char *kind,
-                                    const char *name) {
-    declaration *d = scan_allocate(s, 1, sizeof *d);
-    name = strchr(name, '(') ? name : arena_format(s->memory, "%s(%s)", kind, name);
-    if (!d || !scan_check(s, name ? list_push(&p->declarations, d) : fail_memory())) {
-        return NULL;
-    }
-    *d = (declaration){name, SCALAR_TYPE};
-    return d;
-}
-
-static bool type_comes(scanner *s) {
-    scanner ahead = *s;
-    return scan_accept_word(&ahead, "tensor") || scan_accept_word(&ahead, "double");
-}
-
-/* A block of `name [type] [: value]`. */
-static void scan_declarations(sprat_profile *p, scanner *s, const char *kind) {
-    scan_expect(s, "{");
-    while (block_goes_on(s)) {
-        declaration *d =
-            add_declaration(p, s, kind, scan_feature(s, scan_name(s, "a name or '}'")));
-        if (!d) {
-            return;
-        }
-        d->string = scan_accept_word(s, "string");
-        bool typed = type_comes(s);
-        d->type = typed ? scan_type(s) : d->type;
-        if (!scan_accept(s, ":") && !is(kind, "constant")) {
-            continue;
-        }
-        if (scan_accept_word(s, "file")) {
-            scan_expect(s, ":");
-            d->file = scan_token(s);
-        } else if ((d->value = scan_literal(s, typed ? &d->type : NULL)) != NULL) {
-            d->type = d->value->type;
-        }
-    }
-}
-
-/* The older form: `constant name { file: path  type: type }`. */
-static void scan_constant(sprat_profile *p, scanner *s) {
-    declaration *d = add_declaration(p, s, "constant", scan_name(s, "the constant's name"));
-    scan_expect(s, "{");
-    while (block_goes_on(s)) {
-        bool file = scan_choice(s, (const char *const[]){"type", "file", NULL}, "'file' or 'type'");
-        scan_expect(s, ":");
-        d->file = file ? scan_token(s) : d->file;
-        d->type = file ? d->type : scan_type(s);
-    }
-}
-
-/* Of these, only the defaults of the query's inputs bear on a score. */
-static void scan_properties(sprat_profile *p, scanner *s) {
-    scan_expect(s, "{");
-    while (block_goes_on(s)) {
-        const char *start = s->at, *key = scan_token(s);
-        if (key[0] != '$' && strncmp(key, "query(", strlen("query(")) != 0) {
-            s->at = start;
-            skip_to(s, "\n}");
-            continue;
-        }
-        declaration *d = add_declaration(p, s, "query", key + (key[0] == '$'));
-        scan_expect(s, ":");
-        const char *number = scan_token(s);
-        if (s->status == SPRAT_OK) {
-            scan_check(s,
-                       value_read(number, strlen(number), SPRAT_FORM_LITERAL, &d->type, &d->value));
-        }
-    }
-}
-
-static void scan_field(sprat_profile *p, scanner *s) {
-    static const char *const numbers[] = {"float", "int", "long", "byte", "bool", "float16"};
-    const char *name = scan_name(s, "the field's name");
-    scan_expect(s, "type");
-    bool known = type_comes(s);
-    tensor_type type = known ? scan_type(s) : SCALAR_TYPE;
-    bool string = !known && scan_accept_word(s, "string");
-    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
-        known = known || string || scan_accept_word(s, numbers[i]);
-    }
-    declaration *d = known ? add_declaration(p, s, "attribute", name) : NULL;
-    if (d) {
-        d->type = type;
-        d->string = string;
-    }
-    skip_statement(s);
-}
-
-static void scan_model(sprat_profile *p, scanner *s) {
-    static const char *const settings[] = {"file", "input", "output", NULL};
-    ranking_model *m = scan_allocate(s, 1, sizeof *m);
-    if (!m || !scan_check(s, list_push(&p->models, m))) {
-        return;
-    }
-    m->name = scan_name(s, "the model's name");
-    scan_expect(s, "{");
-    while (block_goes_on(s)) {
-        if (scan_accept(s, "intraop-threads") || scan_accept(s, "interop-threads") ||
-            scan_accept(s, "execution-mode") || scan_accept(s, "gpu-device")) {
-            skip_statement(s);
-            continue;
-        }
-        int setting = scan_choice(s, settings, "'file', 'input' or 'output'");
-        const char *name = setting == 0 ? NULL : scan_token(s);
-        if (setting == 1) {
-            named_passage source = {name, {scan_passage(s)}};
-            SCAN_APPEND(s, m->sources, m->source_count, source);
-            continue;
-        }
-        scan_expect(s, ":");
-        output_alias alias = {name, scan_token(s)};
-        if (name) {
-            SCAN_APPEND(s, m->aliases, m->alias_count, alias);
-        } else {
-            m->file = alias.alias;
-        }
-    }
-}
-
 /* ---- Profiles ---- */
 
 static double scan_setting(scanner *s, bool count) {
@@ -337,112 +95,173 @@ static double scan_setting(scanner *s, bool count) {
     return count ? fmin(number, 0x1p62) : sign * number;
 }
 
-static void scan_phase(const sprat_profile *p, scanner *s, phase *f) {
+static void scan_phase(reader *r, scanner *s, int stage) {
+    phase *f = &r->p->phases[stage];
     scan_expect(s, "{");
     while (block_goes_on(s)) {
-        const char *word = scan_word(s, "'expression' or '}'");
+        const char *start = s->at, *word = scan_word(s, "'expression' or '}'");
+        /* There is one node, so its count is the total. */
+        const char *name =
+            word + (strncmp(word, "total-", strlen("total-")) ? 0 : strlen("total-"));
+        double number = 0;
         if (is(word, "expression")) {
-            f->expression.text = scan_expression_text(s, p);
-        } else if (is(word, "rerank-count") || is(word, "total-rerank-count")) {
-            f->rerank_count = (int64_t)scan_setting(s, true);
-        } else if (is(word, "keep-rank-count") || is(word, "total-keep-rank-count")) {
-            f->keep_count = (int64_t)scan_setting(s, true);
+            f->expression.text = scan_expression_text(s, r);
+        } else if (stage != FIRST_PHASE && is(name, "rerank-count")) {
+            f->rerank_count = (int64_t)(number = scan_setting(s, true));
+        } else if (stage == FIRST_PHASE && is(name, "keep-rank-count")) {
+            f->keep_count = (int64_t)(number = scan_setting(s, true));
         } else if (is(word, "rank-score-drop-limit")) {
             f->drops = true;
-            f->drop_limit = scan_setting(s, false);
+            f->drop_limit = number = scan_setting(s, false);
         } else {
-            refuse_word(s, word, "a phase");
+            refuse_word(s, word, phase_names[stage]);
         }
+        note_setting(r, s, start, arena_format(s->memory, "the %s of %s", name, phase_names[stage]),
+                     is(word, "expression") ? NULL : arena_format(s->memory, "%a", number));
     }
 }
 
-static void scan_features(sprat_profile *p, scanner *s, bool summary) {
-    if (scan_accept_word(s, "inherits")) {
-        for (int i = 0; i == 0 || scan_accept(s, ","); i++) {
-            scan_word(s, "a profile's name");
-        }
-    } else {
-        p->features[summary].count = 0;
+/* These tune matching and the text features, which the caller supplies: settings with a value, with
+ * a field's name as well, and with a block, and those that a block holds. */
+static const char *const matching_values[] = {"approximate-threshold",
+                                              "exploration-slack",
+                                              "filter-first-exploration",
+                                              "filter-first-threshold",
+                                              "filter-threshold",
+                                              "min-hits-per-thread",
+                                              "num-search-partitions",
+                                              "num-threads-per-search",
+                                              "post-filter-threshold",
+                                              "prefetch-tensors",
+                                              "strict",
+                                              "target-hits-max-adjustment-factor",
+                                              "termwise-limit",
+                                              NULL};
+static const char *const matching_fields[] = {"rank", "rank-type", "weight", NULL};
+static const char *const matching_blocks[] = {"match-phase", "significance", "weakand", NULL};
+static const char *const matching_block_values[] = {"adjust-target",
+                                                    "allow-drop-all",
+                                                    "attribute",
+                                                    "element-gap",
+                                                    "evaluation-point",
+                                                    "filter-threshold",
+                                                    "max-filter-coverage",
+                                                    "max-hits",
+                                                    "order",
+                                                    "pre-post-filter-tipping-point",
+                                                    "stopword-limit",
+                                                    "total-max-hits",
+                                                    "use-model",
+                                                    NULL};
+
+static void skip_value(scanner *s, const char *word, const char *const *known, const char *within) {
+    if (!is_among(word, known)) {
+        refuse_word(s, word, within);
     }
-    scanner list = scan_passage(s);
-    while (s->status == SPRAT_OK && scan_peek(&list) != 0) {
-        named_passage feature = {NULL, {list}};
-        feature.name = scan_feature(&list, scan_name(&list, "a function or a feature"));
-        feature.passage.text.end = list.at;
-        scan_check(&list, list_push(&p->features[summary], feature));
-        s->status = list.status;
+    scan_expect(s, ":");
+    scan_token(s);
+}
+
+static void skip_matching_setting(scanner *s, const char *word) {
+    bool of_field = is_among(word, matching_fields);
+    if (of_field) {
+        scan_word(s, "a field's name");
+    }
+    if (is(word, "rank-features")) {
+        scan_passage(s);
+    } else if (of_field && scan_accept(s, ":")) {
+        scan_token(s);
+    } else if (of_field || is_among(word, matching_blocks)) {
+        scan_expect(s, "{");
+        while (block_goes_on(s)) {
+            skip_value(s, scan_word(s, "a setting or '}'"), matching_block_values, word);
+        }
+    } else if (!is(word, "ignore-default-rank-features")) {
+        skip_value(s, word, matching_values, "a rank profile");
     }
 }
 
-/* These tune matching and the text features, which the caller supplies. */
-static bool is_about_matching(const char *word) {
-    static const char *const settings[] = {"approximate-threshold",
-                                           "exploration-slack",
-                                           "filter-first-exploration",
-                                           "filter-first-threshold",
-                                           "filter-threshold",
-                                           "ignore-default-rank-features",
-                                           "match-phase",
-                                           "min-hits-per-thread",
-                                           "num-search-partitions",
-                                           "num-threads-per-search",
-                                           "post-filter-threshold",
-                                           "rank",
-                                           "rank-features",
-                                           "rank-type",
-                                           "significance",
-                                           "strict",
-                                           "target-hits-max-adjustment-factor",
-                                           "termwise-limit",
-                                           "weakand",
-                                           "weight"};
-    for (size_t i = 0; i < COUNT_OF(settings); i++) {
-        if (is(word, settings[i])) {
-            return true;
+void scan_profile_setting(reader *r, scanner *s) {
+    const char *word = scan_word(s, "a setting or '}'"), *start = s->at;
+    for (int stage = 0; stage < PHASE_COUNT; stage++) {
+        if (is(word, phase_names[stage])) {
+            scan_phase(r, s, stage);
+            return;
         }
     }
-    return false;
-}
-
-static void scan_profile_setting(sprat_profile *p, scanner *s) {
-    const char *word = scan_word(s, "a setting or '}'");
     if (is(word, "function") || is(word, "macro")) {
-        function_text *f = scan_function(s, p);
-        scan_check(s, f ? list_push(&p->functions, f) : s->status);
-    } else if (is(word, "first-phase") || is(word, "second-phase") || is(word, "global-phase")) {
-        scan_phase(p, s,
-                   &p->phases[word[0] == 'f'   ? FIRST_PHASE
-                              : word[0] == 's' ? SECOND_PHASE
-                                               : GLOBAL_PHASE]);
-    } else if (is(word, "inputs") || is(word, "constants")) {
-        scan_declarations(p, s, is(word, "inputs") ? "query" : "constant");
+        function_text *f = scan_function(s, r);
+        if (f && scan_check(s, list_push(&r->p->functions, f))) {
+            note_setting(r, s, start,
+                         arena_format(s->memory, "the function '%s'", f->definition.name), NULL);
+        }
+    } else if (is(word, "inputs")) {
+        scan_inputs(r, s);
+    } else if (is(word, "constants")) {
+        scan_constants(r, s);
     } else if (is(word, "match-features") || is(word, "summary-features")) {
-        scan_features(p, s, is(word, "summary-features"));
+        scan_features(r, s, is(word, "summary-features"));
     } else if (is(word, "onnx-model")) {
-        scan_model(p, s);
+        scan_model(r, s);
     } else if (is(word, "rank-properties")) {
-        scan_properties(p, s);
-    } else if (is_about_matching(word)) {
-        skip_statement(s);
+        scan_properties(r, s);
     } else {
-        refuse_word(s, word, "a rank profile");
+        skip_matching_setting(s, word);
     }
+}
+
+/* ---- Schemas ---- */
+
+/* Takes `[name] [inherits names]`, and tells whether it inherits. */
+static bool scan_heading(scanner *s) {
+    bool inherits = scan_accept_word(s, "inherits");
+    if (!inherits && scan_peek(s) != '{') {
+        scan_word(s, "a name");
+        inherits = scan_accept_word(s, "inherits");
+    }
+    for (bool more = inherits; more; more = scan_accept(s, ",")) {
+        scan_word(s, "a name");
+    }
+    return inherits;
+}
+
+static void skip_block(scanner *s) {
+    if (scan_peek(s) != '{') {
+        scan_expected(s, "'{'");
+    }
+    scan_passage(s);
+}
+
+static void add_profile(reader *r, scanner *s) {
+    profile_text *t = scan_allocate(s, 1, sizeof *t);
+    if (!t || !scan_check(s, list_push(&r->profiles, t))) {
+        return;
+    }
+    const char *name = scan_word(s, "the profile's name");
+    *t = (profile_text){.name = name, .folder = r->folder, .text = *s};
+    if (s->status == SPRAT_OK && map_get(&r->profiles_by_name, name, strlen(name))) {
+        s->at -= strlen(name);
+        scan_fail(s, "there are two rank profiles '%.80s'", name);
+    }
+    scan_check(s, s->status ? s->status : map_put(&r->profiles_by_name, name, strlen(name), t));
+    skip_to(s, "{");
+    scan_passage(s);
 }
 
 /* Notes where each profile lies, and reads what a schema declares for all of them. */
 static void scan_statement(reader *r, scanner *s, bool inside) {
+    static const char *const blocks[] = {"annotation", "document-summary", "fieldset", "struct",
+                                         NULL};
+    static const char *const lines[] = {
+        "compression", "documentid", "import", "index", "raw-as-base64-in-summary",
+        "stemming",    NULL};
+    scanner statement = *s;
     const char *word = scan_word(s, "'schema' or 'rank-profile'");
     if (is(word, "rank-profile")) {
-        profile_text *t = scan_allocate(s, 1, sizeof *t);
-        if (t && scan_check(s, list_push(&r->profiles, t))) {
-            t->name = scan_word(s, "the profile's name");
-            t->text = *s;
-            skip_to(s, "{");
-            scan_passage(s);
-        }
-    } else if (is(word, "schema") || is(word, "search") || (inside && is(word, "document"))) {
+        add_profile(r, s);
+    } else if (inside ? is(word, "document") : is(word, "schema") || is(word, "search")) {
         r->schema = inside ? r->schema : scan_word(s, "the schema's name");
-        skip_to(s, "{");
+        r->inherits_schema |= scan_heading(s);
         scan_expect(s, "{");
         if (scan_descend(s)) {
             while (block_goes_on(s)) {
@@ -454,13 +273,18 @@ static void scan_statement(reader *r, scanner *s, bool inside) {
         s->at -= s->status == SPRAT_OK ? strlen(word) : 0;
         scan_expected(s, "'schema' or 'rank-profile'");
     } else if (is(word, "field")) {
-        scan_field(r->p, s);
-    } else if (is(word, "onnx-model")) {
-        scan_model(r->p, s);
-    } else if (is(word, "constant")) {
-        scan_constant(r->p, s);
+        scan_field(r, s);
+    } else if (is(word, "onnx-model") || is(word, "constant") || is_among(word, blocks)) {
+        scan_check(s, is_among(word, blocks) ? SPRAT_OK : list_push(&r->shared, statement));
+        scan_heading(s);
+        skip_block(s);
+    } else if (is_among(word, lines)) {
+        skip_to(s, "\n{}");
+        if (scan_peek(s) == '{') {
+            skip_block(s);
+        }
     } else {
-        skip_statement(s);
+        refuse_word(s, word, "a schema");
     }
 }
 
@@ -471,34 +295,29 @@ static status scan_file(reader *r, scanner *s) {
     return s->status;
 }
 
-static profile_text *profile_named(const reader *r, const char *name) {
-    for (size_t i = 0; i < r->profiles.count; i++) {
-        if (is(r->profiles.items[i]->name, name)) {
-            return r->profiles.items[i];
-        }
+/* A missing file is no failure. */
+static status scan_optional_file(reader *r, const char *path) {
+    input_file file;
+    status read = path ? file_open_inside(r->p->root, path, true, &file) : fail_memory();
+    if (read == SPRAT_OK && file.path) {
+        scanner s = scan_opened(read, &file, &r->p->workshop.library.memory);
+        read = scan_file(r, &s);
     }
-    return NULL;
+    return read && path ? fail_within(read, "in '%s'", strrchr(path, '/') + 1) : read;
 }
 
 /* One that the file lacks may have a file of its own, where Vespa would look for it. */
-static status find_profile(reader *r, const char *name, profile_text **found) {
-    arena *memory = &r->p->workshop.library.memory;
-    if (!profile_named(r, name) && r->from_file && !strchr(name, '/')) {
-        const char *path = arena_format(memory, "%s/%s/%s.profile", r->p->folder,
-                                        r->schema ? r->schema : ".", name);
-        input_file file;
-        status read = path ? file_open_inside(r->p->root, path, true, &file) : fail_memory();
-        if (read == SPRAT_OK && file.path) {
-            scanner s = scan_opened(read, &file, memory);
-            read = scan_file(r, &s);
-        }
-        TRY(read ? fail_within(read, "in '%s.profile'", name) : SPRAT_OK);
+status find_profile(reader *r, const char *name, profile_text **found) {
+    if (!map_get(&r->profiles_by_name, name, strlen(name)) && r->p->from_file &&
+        !strchr(name, '/')) {
+        TRY(scan_optional_file(r, arena_format(&r->p->workshop.library.memory, "%s/%s/%s.profile",
+                                               r->p->folder, r->schema ? r->schema : ".", name)));
     }
-    *found = profile_named(r, name);
+    *found = map_get(&r->profiles_by_name, name, strlen(name));
     return SPRAT_OK;
 }
 
-static status refuse_name(const reader *r, const char *name) {
+status refuse_profile_name(const reader *r, const char *name) {
     text names = {0};
     for (size_t i = 0; i < r->profiles.count; i++) {
         text_format(&names, "%s%s", i ? ", " : "", r->profiles.items[i]->name);
@@ -507,41 +326,31 @@ static status refuse_name(const reader *r, const char *name) {
     if (r->profiles.count == 0) {
         return fail(SPRAT_ERROR_ARGUMENT, "there is no rank profile");
     }
-    return name ? fail(SPRAT_ERROR_ARGUMENT, "there is no rank profile '%s', only: %s", name,
-                       all.text)
+    const char *note = r->inherits_schema ? " (what a schema inherits is not read)" : "";
+    return name ? fail(SPRAT_ERROR_ARGUMENT, "there is no rank profile '%s'%s, only: %s", name,
+                       note, all.text)
                 : fail(SPRAT_ERROR_ARGUMENT, "name one of the rank profiles: %s", all.text);
 }
 
-/* Reads its parents first, so that its own settings override theirs. */
-static status apply_profile(reader *r, profile_text *t, int depth) {
-    scanner *s = &t->text;
-    t->state = READING;
-    s->depth = depth;
-    for (bool more = scan_accept_word(s, "inherits"); more && scan_descend(s);
-         more = scan_accept(s, ",")) {
-        const char *name = scan_word(s, "a profile's name");
-        profile_text *parent = NULL;
-        TRY(s->status ? s->status : find_profile(r, name, &parent));
-        if (parent ? parent->state == READING : !is(name, "default")) {
-            s->at -= strlen(name);
-            scan_check(s, parent ? fail(SPRAT_ERROR_ARGUMENT, "'%s' inherits itself", name)
-                                 : refuse_name(r, name));
-        }
-        TRY(parent && parent->state == UNREAD ? apply_profile(r, parent, s->depth) : SPRAT_OK);
+/* A file in schemas/NAME/ belongs to schemas/NAME.sd, whose fields and profiles it sees. */
+static status scan_own_schema(reader *r) {
+    const char *path = r->p->schema_path;
+    if (r->schema || !path || check_folder_inside(r->p->root, path) != SPRAT_OK) {
+        return SPRAT_OK;
     }
-    scan_expect(s, "{");
-    while (block_goes_on(s)) {
-        scan_profile_setting(r->p, s);
-    }
-    t->state = READ;
-    return s->status;
+    r->folder = arena_format(&r->p->workshop.library.memory, "%s/..", r->p->folder);
+    status read = r->folder ? scan_optional_file(r, path) : fail_memory();
+    r->folder = r->p->folder;
+    r->schema = NULL;
+    return read;
 }
 
 static status choose_profile(reader *r, scanner *s, const char *name) {
     TRY(scan_file(r, s));
     profile_text *chosen = !name && r->profiles.count == 1 ? r->profiles.items[0] : NULL;
+    TRY(scan_own_schema(r));
     TRY(chosen ? SPRAT_OK : find_profile(r, name ? name : "default", &chosen));
-    return chosen ? apply_profile(r, chosen, 0) : refuse_name(r, name);
+    return chosen ? apply_chosen_profile(r, chosen) : refuse_profile_name(r, name);
 }
 
 status read_profile(sprat_profile *p, const char *written, const char *path, const char *name) {
@@ -549,8 +358,12 @@ status read_profile(sprat_profile *p, const char *written, const char *path, con
     input_file file;
     scanner s = path ? scan_opened(file_open(path, &file), &file, memory)
                      : scanner_open(written, strlen(written), memory);
-    reader r = {p, NULL, path != NULL};
+    reader r = {.p = p, .folder = p->folder};
     status result = choose_profile(&r, &s, name);
     mem_free(r.profiles.items);
+    map_free(&r.profiles_by_name);
+    mem_free(r.applied.items);
+    mem_free(r.shared.items);
+    mem_free(r.settings.items);
     return result;
 }

@@ -239,6 +239,24 @@ def test_profiles(tmp_path):
     fail_each(MEMORY[:1] + FILES + CHANGES, "profile", tmp_path / "p.profile")
 
 
+def test_a_profile_that_cuts_padding(tmp_path):
+    (tmp_path / "p.sd").write_text("""schema s {
+        rank-profile a { inputs { w float: 2 } match-features: firstPhase }
+        rank-profile b { rank-properties { $v: 3 } match-features: secondPhase }
+        onnx-model m { file: m.onnx }
+        rank-profile default inherits a, b {
+            function x() { expression: tensor<float>(d0[1],d1[12])(d1 < count(attribute(d))) }
+            first-phase { expression: query(w) * sum(onnx(m)) }
+            second-phase { expression: query(v) \n rerank-count: 1 }
+            match-features inherits a, b {} } }""")
+    nodes = [node("Unsqueeze", "x two", "column"), node("MatMul", "column w", "rows")]
+    nodes += [node("Mul", "rows column", "terms"), node("ReduceSum", "terms one")]
+    constants = {"w": floats(1, 2), "one": [1], "two": [2]}
+    model = make_model(nodes, {"x": (np.float32, ["B", "T"])}, "y", constants)
+    onnx.save(model, tmp_path / "m.onnx")
+    fail_each(MEMORY[:1], "profile", tmp_path / "p.sd")
+
+
 def sweep(pattern=None):
     seen = set()
     for test in sorted(OPERATOR_TESTS.iterdir()):

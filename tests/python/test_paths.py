@@ -11,6 +11,7 @@ import pytest
 from onnx import numpy_helper
 
 import sprat
+from command import call_json
 from helpers import make_graph, make_model, node
 
 W = np.float32([1, 2, 3])
@@ -206,13 +207,40 @@ def test_a_profile_reads_only_its_application(kind, place):
         load(outside.resolve())
 
 
-def test_the_folder_of_a_profile_in_text(monkeypatch, tmp_path):
-    outside = write_seven(tmp_path / "files/seven.onnx")
-    monkeypatch.chdir("private")
-    text = "rank-profile p { " + USES["onnx"].format(outside) + " }"
+@pytest.mark.parametrize("kind", USES)
+def test_a_profile_in_text_reads_only_the_folder_that_it_is_given(kind):
+    path = write_seven(Path(f"files/seven.{kind}"))
+    for name in (path, path.resolve(), f"missing.{kind}"):
+        text = "rank-profile p { " + USES[kind].format(name) + " }"
+        with pytest.raises(sprat.Error, match=r"reads no file: pass the folder .* as `folder`"):
+            sprat.RankProfile(text)
+    text = "rank-profile p { " + USES[kind].format(path.resolve()) + " }"
     with pytest.raises(sprat.Error, match="leads out of the folder"):
-        sprat.RankProfile(text)
-    assert score(sprat.RankProfile(text, folder=outside.parent)) == [7]
+        sprat.RankProfile(text, folder="private")
+    assert score(sprat.RankProfile(text, folder="files")) == [7]
+
+
+def test_the_command_takes_another_folder():
+    write_seven(Path("files/seven.json"))
+    path = write(
+        Path("app/p.profile"), "rank-profile p { " + USES["json"].format("seven.json") + " }"
+    )
+    hits = call_json("rank", path, "-", "--folder", "files", input=b"{}")["hits"]
+    assert hits[0]["score"] == 7
+
+
+@pytest.mark.parametrize("kind", USES)
+@pytest.mark.parametrize(
+    "content",
+    ['{"key": "hunter2"}', '["hunter2"]', "hunter2", '{"hunter2": []}', '{"key" "hunter2"}'],
+)
+def test_an_error_does_not_quote_a_file_of_data(kind, content):
+    write(Path("app/a.expression/b.json"), content)
+    text = "rank-profile p { " + USES[kind].format("a.expression/b.json") + " }"
+    for declared in (text, text.replace("x[1]", "x{}")):
+        with pytest.raises(sprat.Error) as refusal:
+            sprat.RankProfile(declared, folder="app")
+        assert "hunter" not in str(refusal.value)
 
 
 def test_an_inherited_profile_stays_in_the_application():

@@ -93,7 +93,7 @@ def test_a_profile_from_its_schema(schema):
     assert profile.inputs["attribute(terms)"] == "tensor<bfloat16>(term{})"
     hits = profile.rank({"q": [2, 0]}, COLUMNS | {"unused": object()})
     assert hits.indices.tolist() == [1, 2, 0]
-    assert hits.scores.tolist() == [10 - 5 + 1, -9.5, 2]
+    assert hits.scores.tolist() == pytest.approx([10 - 5 + 1, -9.5, -9.5 - 3 * 15.5 / 4.5])
     assert hits.features["closeness"].tolist() == [1, 9, 2]
     assert hits.features["boost"].tolist() == [4, 0.5, 0]
     assert hits.features["firstPhase"].tolist() == [5, 9.5, 2]
@@ -145,15 +145,24 @@ def test_phases_against_sorting(top):
     a, b, c = rng.integers(50, size=(3, 1000))
     settings = """
         first-phase { expression: attribute(a) \n rank-score-drop-limit: 3 }
-        second-phase { expression: attribute(b) \n rerank-count: 40 rank-score-drop-limit: 30 }
-        global-phase { expression: attribute(c) + relevanceScore \n rerank-count: 20 }"""
+        second-phase { expression: attribute(b) \n rerank-count: 40 rank-score-drop-limit: -200 }
+        global-phase { expression: attribute(c) + relevanceScore - 60 \n rerank-count: 20 }"""
     order = sorted(np.flatnonzero(a > 3), key=lambda i: -a[i])
-    scores = a.copy()
-    scores[order[:40]] = b[order[:40]]
-    order[:40] = sorted((i for i in order[:40] if b[i] > 30), key=lambda i: -b[i])
-    scores[order[:20]] += c[order[:20]]
-    order[:20] = sorted(order[:20], key=lambda i: -scores[i])
-    assert ranked(settings, top, a=a, b=b, c=c) == (order[:top], scores[order[:top]].tolist())
+    scores = a.astype(float)
+
+    def rerank(count, new):
+        old = scores[order[:count]]
+        if old.min() > new.min():
+            scale = max(np.ptp(new), 1) / max(np.ptp(old), 1)
+            scores[order[count:]] = scores[order[count:]] * scale + new.min() - old.min() * scale
+        scores[order[:count]] = new
+        order.sort(key=lambda i: -scores[i])
+
+    rerank(40, b[order[:40]])
+    order = [i for i in order if scores[i] > -200]
+    rerank(20, c[order[:20]] + scores[order[:20]] - 60)
+    indices, found = ranked(settings, top, a=a, b=b, c=c)
+    assert (indices, found) == (order[:top], pytest.approx(scores[order[:top]]))
     assert ranked(settings, top, a=a[:0], b=b[:0], c=c[:0]) == ([], [])
 
 

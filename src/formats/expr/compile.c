@@ -148,10 +148,25 @@ static const term *compile_membership(walker *w, const term *x, const syntax *li
     return found;
 }
 
+/* Java gives each operator a level of its own. Between + and -, or * and /, only the rounding shows
+ * that. */
+static bool is_ambiguous(scalar_function left, scalar_function right) {
+    bool arithmetic = right == FUNCTION_ADD || right == FUNCTION_SUBTRACT ||
+                      right == FUNCTION_MULTIPLY || right == FUNCTION_DIVIDE;
+    return left != right && !arithmetic;
+}
+
 static const term *compile_chain(walker *w, const syntax *n, const scope *s) {
     const term *t = compile_node(w, n->operands[0], s);
     for (int i = 1; i < n->operand_count && !has_failed(&w->c); i++) {
         const syntax *link = n->operands[i], *right = link->operands[0];
+        if (i > 1 && w->c.result->refuses_ambiguity &&
+            is_ambiguous((scalar_function)n->operands[i - 1]->choice,
+                         (scalar_function)link->choice)) {
+            return blame(w, link,
+                         term_fail(&w->c, "add parentheses: Vespa groups these operators "
+                                          "otherwise in the global phase than before it"));
+        }
         t = blame(w, link,
                   link->choice == FUNCTION_IN ? compile_membership(w, t, right, s)
                                               : term_apply(&w->c, (scalar_function)link->choice, t,

@@ -26,10 +26,11 @@ enum {
     FIRST_FEATURE_INPUT,
 };
 
-/* Starts as {0}, apart from the first two. */
+/* Starts as {0}, apart from the first three. */
 typedef struct compiled {
     bool batched; /* it runs for a batch of documents */
     bool plain;
+    bool refuses_ambiguity; /* in chains that Vespa's two evaluators group differently */
     graph *graph;
     tensor_type type;
     bool per_document; /* else the result is one tensor */

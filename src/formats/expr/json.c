@@ -28,7 +28,9 @@ static status read_cell(sprat_value *v, int64_t index, const json_t *json) {
                                          : json_number_value(json);
     if (json_is_string(json)) {
         sprat_string word = string_of(json);
-        TRY(cast_from_text(SPRAT_F64, &number, &word, 1, (cast_options){0}, &v->memory));
+        status read = cast_from_text(SPRAT_F64, &number, &word, 1, (cast_options){0}, &v->memory);
+        TRY(read == SPRAT_ERROR_SHAPE ? fail(read, "a cell is a string that is not a number")
+                                      : read);
     } else if (!json || json_is_array(json) || json_is_object(json)) {
         return fail(SPRAT_ERROR_ARGUMENT, "a cell must be a number");
     }
@@ -118,12 +120,14 @@ static status read_by_label(sprat_value *v, json_t *object) {
     if (v->width != 1 && json_object_size(object) > 0) {
         return fail(SPRAT_ERROR_ARGUMENT, "an object of labels needs exactly one mapped dimension");
     }
-    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
+    size_t member = 1;
+    for (void *at = json_object_iter(object); at;
+         at = json_object_iter_next(object, at), member++) {
         const char *key = json_object_iter_key(at);
         int64_t code = 0;
         TRY(vocabulary_code(&v->words, (sprat_string){key, strlen(key)}, &code));
         status read = read_block(v, &code, json_object_iter_value(at));
-        TRY(read ? fail_within(read, "at '%.80s'", key) : SPRAT_OK);
+        TRY(read ? fail_within(read, "at label number %zu", member) : SPRAT_OK);
     }
     return SPRAT_OK;
 }
@@ -188,8 +192,10 @@ status read_json(const char *bytes, size_t size, const tensor_type *declared,
     json_t *json = NULL;
     TRY(parse_json(size ? bytes + mark : "", size - mark, flags, &json, &error));
     if (!json) {
-        return fail(SPRAT_ERROR_ARGUMENT, "line %d, column %d of the JSON: %s", error.line,
-                    error.column, error.text);
+        /* The rest of the parser's message quotes the text, which may be private. */
+        const char *quotation = strstr(error.text, " near ");
+        return fail(SPRAT_ERROR_ARGUMENT, "line %d, column %d of the JSON: %.*s", error.line,
+                    error.column, quotation ? (int)(quotation - error.text) : -1, error.text);
     }
     arena names = {0};
     tensor_type type;
