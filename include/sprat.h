@@ -510,6 +510,12 @@ typedef struct sprat_maxsim_options {
 SPRAT_API sprat_status sprat_maxsim(const sprat_tensor *query, const sprat_documents *documents,
                                     const sprat_maxsim_options *options, sprat_tensor *scores);
 
+/* The same, which the callback or the timeout of `run` can end. `run` may be NULL. */
+SPRAT_API sprat_status sprat_maxsim_cancellable(const sprat_tensor *query,
+                                                const sprat_documents *documents,
+                                                const sprat_maxsim_options *options,
+                                                const sprat_run_options *run, sprat_tensor *scores);
+
 /* ---- Ranking expressions -------------------------------------------------------------------- */
 
 /* A tensor with named dimensions, or a batch of them with one for each document. It never changes,
@@ -634,7 +640,7 @@ typedef struct sprat_profile_options {
 SPRAT_API sprat_status sprat_profile_load(const char *path, const sprat_profile_options *options,
                                           sprat_profile **profile);
 
-/* The same from text. By default its folder is the working directory. */
+/* The same from text, which may read no file unless the options name a folder. */
 SPRAT_API sprat_status sprat_profile_parse(const char *text, const sprat_profile_options *options,
                                            sprat_profile **profile);
 SPRAT_API void sprat_profile_free(sprat_profile *profile);
@@ -646,12 +652,14 @@ SPRAT_API const sprat_feature *sprat_profile_input(const sprat_profile *profile,
 typedef struct sprat_rank_request {
     const sprat_named_value *query; /* "q" may stand for "query(q)" */
     size_t query_count;
-    const sprat_named_value *columns; /* batches of one count; "f" may stand for "attribute(f)" */
+    /* Batches of one count; "f" may stand for "attribute(f)". NaN is an unset field: false if it is
+     * declared as a bool, and "" if as a string. */
+    const sprat_named_value *columns;
     size_t column_count;
     size_t top; /* the most hits to give; 0 for all */
 } sprat_rank_request;
 
-/* The hits that a later phase scored come before the others, which keep their earlier scores. */
+/* The hits that a later phase scored come before the others, whose scores are rescaled to match. */
 typedef struct sprat_hits {
     size_t count;
     const int64_t *indices; /* into the columns, best first */

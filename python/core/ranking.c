@@ -65,8 +65,9 @@ static PyObject *maxsim(call_scope *scope, PyObject *arguments) {
     PyObject *query_array, *arrays, *offsets, *ids;
     int threads, metric, little;
     sprat_tensor query, scores;
-    if (!PyArg_ParseTuple(arguments, "OO!OOiip", &query_array, &PyTuple_Type, &arrays, &offsets,
-                          &ids, &threads, &metric, &little)) {
+    run_watch watch = {0};
+    if (!PyArg_ParseTuple(arguments, "OO!OOiipO", &query_array, &PyTuple_Type, &arrays, &offsets,
+                          &ids, &threads, &metric, &little, &watch.timeout)) {
         return NULL;
     }
     sprat_documents documents = {.tensor_count = (size_t)PyTuple_Size(arrays)};
@@ -79,16 +80,15 @@ static PyObject *maxsim(call_scope *scope, PyObject *arguments) {
         ready = tensor_from_python(scope, PyTuple_GetItem(arrays, (Py_ssize_t)i), SPRAT_NONE, name,
                                    &tensors[i]);
     }
-    if (!ready) {
+    if (!ready || !watch_begin(&watch)) {
         return NULL;
     }
     documents.tensors = tensors;
-    PyThreadState *thread = PyEval_SaveThread();
+    sprat_maxsim_options options = {
+        .threads = threads, .metric = (sprat_metric)metric, .little_endian_bits = little};
     sprat_status status =
-        sprat_maxsim(&query, &documents,
-                     &(sprat_maxsim_options){threads, (sprat_metric)metric, little}, &scores);
-    PyEval_RestoreThread(thread);
-    return status ? raise_status(status) : tensor_give_to_python(&scores);
+        sprat_maxsim_cancellable(&query, &documents, &options, &watch.options, &scores);
+    return watch_end_run(&watch, status, &scores, 1) ? tensor_give_to_python(&scores) : NULL;
 }
 
 /* ---- Values ---- */
@@ -295,7 +295,7 @@ static PyObject *profile_load(call_scope *Py_UNUSED(scope), PyObject *arguments)
         return NULL;
     }
     options.plain = plain;
-    options.folder = folder[0] ? folder : NULL;
+    options.folder = folder;
     sprat_profile *profile = NULL;
     PyThreadState *thread = PyEval_SaveThread();
     sprat_status status =

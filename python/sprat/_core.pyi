@@ -29,6 +29,7 @@ def maxsim(
     threads: int,
     metric: int,
     little_endian_bits: bool,
+    timeout: float | None,
     /,
 ) -> _Array: ...
 def value_wrap(

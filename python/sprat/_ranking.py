@@ -29,6 +29,7 @@ def maxsim(
     metric: Literal["dot", "hamming", "inverse_hamming"] = "dot",
     bitorder: Literal["big", "little"] = "big",
     threads: int | None = None,
+    timeout: float | None = None,
 ) -> NDArray[np.float64]:
     """For each document, the sum over the query's vectors of their best similarity to its own.
 
@@ -39,6 +40,7 @@ def maxsim(
     Contiguous float32, float16, bfloat16, int8 and uint8 are read in place, from a memmap too.
     Bytes of size D / 8 are bits, as from `numpy.packbits`. The hamming metrics take such bits on
     both sides: "hamming" sums the smallest distances, and "inverse_hamming" 1 / (1 + each).
+    `timeout` stops the work after that many seconds.
     """
     if metric not in _METRICS or bitorder not in ("big", "little"):
         raise Error(f"the metric is one of {_METRICS}, and the bit order 'big' or 'little'")
@@ -59,6 +61,7 @@ def maxsim(
         threads or 0,
         _METRICS.index(metric),
         bitorder == "little",
+        timeout,
     )
 
 
@@ -129,7 +132,7 @@ class Hits(NamedTuple):
 class RankProfile:
     """A Vespa rank profile, from text. `name` picks one of several.
 
-    The files that it names must lie in `folder`, by default the working directory.
+    It reads no file unless you pass the `folder` that holds all that it names.
 
     `inputs` maps the query's inputs and the columns that it mentions to their declared types.
     """

@@ -136,7 +136,8 @@ static status borrow_pool(int threads, thread_pool **pool) {
     return pool_create(threads, pool);
 }
 
-static status score(similarity *s, const sprat_tensor *query, int threads) {
+static status score(similarity *s, const sprat_tensor *query, int threads,
+                    const sprat_run_options *run) {
     thread_pool *pool = NULL;
     TRY(borrow_pool(threads, &pool));
     size_t bytes = similarity_scratch_bytes(s) * (size_t)pool_threads(pool);
@@ -146,12 +147,14 @@ static status score(similarity *s, const sprat_tensor *query, int threads) {
     status result = memory ? SPRAT_OK : fail_memory();
     if (memory) {
         entry entered;
-        entry_begin(&entered, NULL);
+        entry_begin(&entered, run);
         if (widens) {
             cast_row(SPRAT_F32, memory + bytes, query->dtype, query->data, elements);
         }
         s->queries = widens ? memory + bytes : query->data;
-        similarity_run(s, memory, pool);
+        if (watch_poll() == SPRAT_OK) {
+            similarity_run(s, memory, pool);
+        }
         result = watch_status();
         entry_end(&entered);
         mem_free(memory);
@@ -162,6 +165,12 @@ static status score(similarity *s, const sprat_tensor *query, int threads) {
 
 sprat_status sprat_maxsim(const sprat_tensor *query, const sprat_documents *documents,
                           const sprat_maxsim_options *options, sprat_tensor *scores) {
+    return sprat_maxsim_cancellable(query, documents, options, NULL, scores);
+}
+
+sprat_status sprat_maxsim_cancellable(const sprat_tensor *query, const sprat_documents *documents,
+                                      const sprat_maxsim_options *options,
+                                      const sprat_run_options *run, sprat_tensor *scores) {
     static const sprat_maxsim_options defaults = {0};
     options = options ? options : &defaults;
     *scores = (sprat_tensor){0};
@@ -183,7 +192,7 @@ sprat_status sprat_maxsim(const sprat_tensor *query, const sprat_documents *docu
     view shape = view_dense(SPRAT_F64, 1, &s.set_count, NULL);
     TRY(handover_create(&shape, scores));
     s.sums = scores->data;
-    result = score(&s, query, options->threads ? options->threads : cpu_default_threads());
+    result = score(&s, query, options->threads ? options->threads : cpu_default_threads(), run);
     if (result != SPRAT_OK) {
         sprat_tensor_free(scores);
     }

@@ -1,5 +1,9 @@
 """A callback, a timeout or the process's limit ends any call, within one long step too."""
 
+import os
+import signal
+import threading
+
 import numpy as np
 import pytest
 
@@ -47,14 +51,14 @@ def test_a_timeout_must_be_a_number(endless):
 
 def test_the_limit_ends_calls_that_have_no_timeout(endless):
     nodes = [endless_loop("start", "gain"), node("Mul", "x gain")]
-    signal = load(make_model(nodes, {"x": (F32, ["T"])}, None, {"start": F32([1])}))
+    signals = load(make_model(nodes, {"x": (F32, ["T"])}, None, {"start": F32([1])}))
     before = sprat.set_limits(milliseconds=20)
     try:
         for call in (
             lambda: endless.run(F32([1]), timeout=3600),
             lambda: endless.profile(F32([1])),
             lambda: endless.run_states([endless.state()], [F32([1])]),
-            lambda: signal.stream("T").push(np.ones(8, F32)),
+            lambda: signals.stream("T").push(np.ones(8, F32)),
         ):
             with pytest.raises(sprat.Error, match="past the limit milliseconds=20") as error:
                 call()
@@ -68,6 +72,36 @@ def test_a_timeout_that_does_not_pass_changes_nothing():
     assert model.run(F32([2]), timeout=float("inf"))["y"] == -2
     assert model.stream("T", pulse=1).push(F32([2]), timeout=3600)["y"] == -2
     assert float(sprat.Expression("1 + 2", {}).evaluate(timeout=3600)) == 3
+
+
+def long_ranking_calls(threads):
+    """Each takes many minutes, on a few MB."""
+    vectors = np.ones((8192, 128), F32)
+    slow = "sum(tensor(i[1000],j[1000])(sin(i * j + attribute(a))))"
+    column, ids = np.arange(1e6), np.zeros(10**6, np.int64)
+    expression = sprat.Expression(slow, {"attribute(a)": "double"}, threads=threads)
+    profile = sprat.RankProfile(
+        f"rank-profile p {{ first-phase {{ expression: {slow} }} }}", threads=threads
+    )
+    return [
+        lambda **more: sprat.maxsim(vectors, [vectors], ids=ids, threads=threads, **more),
+        lambda **more: expression.evaluate({"attribute(a)": column}, **more),
+        lambda **more: profile.rank({}, {"a": column}, **more),
+    ]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_and_timeouts_end_ranking(threads):
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        for call in long_ranking_calls(threads):
+            with pytest.raises(sprat.Error, match="cancelled"):
+                call(timeout=0.01)
+            with pytest.raises(KeyboardInterrupt):
+                threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+                call()
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 def test_a_load_can_be_ended():
