@@ -1,8 +1,8 @@
-# libsprat, static and shared. Files under src/kernels/isa/ are compiled for each instruction set.
+# libsprat, static and shared. Files in a folder isa/ are compiled for each instruction set.
 find_package(PkgConfig QUIET)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/isa/*.c)
+file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/isa/*.c src/kernels/*/isa/*.c)
 list(REMOVE_ITEM library_sources ${kernel_sources})
 
 function(sprat_objects name)

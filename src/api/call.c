@@ -1,5 +1,5 @@
 /* What a custom operator's callbacks may ask. */
-#include "ops/custom.h"
+#include "ops/control/custom.h"
 
 size_t sprat_call_attribute_count(const sprat_call *call) {
     return call->attribute_count;

@@ -4,8 +4,8 @@
 
 #include "api/state.h"
 #include "graph/evaluate.h"
-#include "ops/indices.h"
-#include "ops/shape.h"
+#include "ops/index/indices.h"
+#include "ops/shape/shape.h"
 
 static status add_link(sprat_state *state, size_t input, int output, int64_t frames,
                        state_link **result) {

@@ -11,7 +11,7 @@
 #include "base/folder.h"
 #include "formats/nnef/nnef.h"
 #include "formats/onnx/onnx.h"
-#include "ops/tabular.h"
+#include "ops/ml/tabular.h"
 
 /* Read before the format is known, and all there is of a small model. */
 enum { HEAD_BYTES = 64 << 10 };

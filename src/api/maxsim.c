@@ -5,7 +5,7 @@
 #include "api/handover.h"
 #include "base/memory.h"
 #include "kernels/cast.h"
-#include "kernels/similarity.h"
+#include "kernels/similarity/similarity.h"
 
 typedef struct collection {
     const sprat_documents *documents;

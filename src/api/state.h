@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/model.h"
-#include "ops/segment.h"
+#include "ops/sparse/segment.h"
 #include "runtime/carry.h"
 #include "runtime/executor.h"
 #include "runtime/frozen.h"

@@ -7,7 +7,7 @@
 #include "api/entry.h"
 #include "api/handover.h"
 #include "graph/evaluate.h"
-#include "ops/indices.h"
+#include "ops/index/indices.h"
 
 /* One push or finish. */
 typedef struct stream_call {

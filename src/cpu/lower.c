@@ -1,10 +1,10 @@
 #include "cpu/lower.h"
 
-#include "cpu/chain.h"
-#include "cpu/conv.h"
-#include "cpu/fused_matmul.h"
-#include "cpu/int8.h"
-#include "cpu/unread_rows.h"
+#include "cpu/fusion/chain.h"
+#include "cpu/fusion/conv.h"
+#include "cpu/fusion/fused_matmul.h"
+#include "cpu/fusion/int8.h"
+#include "cpu/fusion/unread_rows.h"
 #include "passes/simplify/simplify.h"
 
 /* Each phase runs until nothing matches, so that its nodes are not taken by a later one. */

@@ -1,4 +1,4 @@
-/* The loops of the tree engine. ops/trees/forest.h explains keys, ranks, walks and scans. */
+/* The loops of the tree engine. ops/ml/forest.h explains keys, ranks, walks and scans. */
 #pragma once
 
 #include "kernels/dispatch.h"

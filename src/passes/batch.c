@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "ops/shape.h"
+#include "ops/shape/shape.h"
 #include "passes/simplify/simplify.h"
 
 static dim batch_symbol(const graph *g) {

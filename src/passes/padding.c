@@ -4,12 +4,12 @@
 
 #include <string.h>
 
-#include "ops/attention.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/matmul.h"
-#include "ops/reduce.h"
-#include "ops/shape.h"
+#include "ops/index/gather.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/matmul.h"
+#include "ops/math/reduce.h"
+#include "ops/nn/attention.h"
+#include "ops/shape/shape.h"
 
 /* So many positions are always kept. Above, lengths lie at most an eighth apart. */
 enum { SHORTEST = 4, LENGTHS_PER_DOUBLING = 8 };

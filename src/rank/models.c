@@ -5,7 +5,7 @@
 #include "api/model.h"
 #include "base/watch.h"
 #include "kernels/cast.h"
-#include "ops/segment.h"
+#include "ops/sparse/segment.h"
 #include "passes/padding.h"
 #include "rank/profile.h"
 

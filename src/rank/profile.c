@@ -9,7 +9,7 @@
 
 #include "api/entry.h"
 #include "base/folder.h"
-#include "ops/cast_text.h"
+#include "ops/text/cast_text.h"
 
 enum { USUAL_RERANK_COUNT = 100, USUAL_RANK_OFFSET = 60 };
 

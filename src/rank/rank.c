@@ -5,7 +5,7 @@
 
 #include "api/entry.h"
 #include "api/model.h"
-#include "ops/segment.h"
+#include "ops/sparse/segment.h"
 #include "rank/profile.h"
 
 enum { MOST_DERIVATION_DEPTH = 16, RETURNING_FEATURES = PHASE_COUNT };

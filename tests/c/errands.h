@@ -10,7 +10,7 @@
 
 #include "base/digest.h"
 #include "mixed_model.h"
-#include "ops/matmul.h"
+#include "ops/math/matmul.h"
 #include "signal_model.h"
 
 enum { SIZES = 4 };

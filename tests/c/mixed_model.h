@@ -5,11 +5,11 @@
 #include "testing.h"
 
 #include "api/model.h"
-#include "ops/control.h"
-#include "ops/elementwise.h"
-#include "ops/lookup.h"
-#include "ops/strings.h"
-#include "ops/trees.h"
+#include "ops/control/control.h"
+#include "ops/math/elementwise.h"
+#include "ops/ml/lookup.h"
+#include "ops/ml/trees.h"
+#include "ops/text/strings.h"
 
 enum { MIXED_WIDTH = 8, MIXED_INPUTS = 4, MIXED_OUTPUTS = 4 };
 

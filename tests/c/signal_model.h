@@ -4,11 +4,11 @@
 #include "testing.h"
 
 #include "api/model.h"
-#include "ops/conv.h"
-#include "ops/elementwise.h"
-#include "ops/pad.h"
-#include "ops/recurrent.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/nn/conv.h"
+#include "ops/nn/recurrent.h"
+#include "ops/shape/pad.h"
+#include "ops/shape/shape.h"
 
 enum { CHANNELS = 16, MAX_PUSH = 50 };
 

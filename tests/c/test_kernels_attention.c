@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "kernels/attention.h"
-#include "kernels/gemm_narrow.h"
+#include "kernels/attention/attention.h"
+#include "kernels/matrix/gemm_narrow.h"
 #include "random_floats.h"
 
 enum { MOST_KEYS = 150, MOST_DEPTH = 70 };

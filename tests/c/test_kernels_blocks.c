@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/block_gemm.h"
+#include "kernels/matrix/block_gemm.h"
 #include "testing.h"
 #include "vnni.h"
 

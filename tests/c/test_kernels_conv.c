@@ -7,10 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/conv.h"
-#include "kernels/gemm_tiles.h"
+#include "kernels/conv/conv.h"
+#include "kernels/conv/winograd.h"
+#include "kernels/matrix/gemm_tiles.h"
 #include "kernels/pooling.h"
-#include "kernels/winograd.h"
 
 enum { TRIALS = 300, MOST_TAPS = 49 };
 

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "kernels/distances.h"
-#include "ops/arithmetic.h"
+#include "ops/math/arithmetic.h"
 #include "testing.h"
 
 /* It has its exact size, so that a sanitiser sees any access past the end. */

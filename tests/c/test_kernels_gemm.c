@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "kernels/gemm.h"
+#include "kernels/matrix/gemm.h"
 #include "random_floats.h"
 
 /* Row-major operands, and the ways to hand them over. */

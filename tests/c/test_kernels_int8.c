@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/int8_gemm.h"
+#include "kernels/matrix/int8_gemm.h"
 #include "testing.h"
 #include "vnni.h"
 

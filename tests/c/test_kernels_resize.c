@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#include "ops/resize_pass.h"
+#include "ops/nn/resize_pass.h"
 
 enum { ROUNDS = 250 };
 

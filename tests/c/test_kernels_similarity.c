@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "kernels/similarity.h"
+#include "kernels/similarity/similarity.h"
 
 static vector_set only_set(const void *context, int64_t index) {
     (void)index;

@@ -1,10 +1,10 @@
 /* The tensor functions that need no lambda and reduce nothing. */
 #include "formats/expr/term.h"
-#include "ops/check.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/segment.h"
-#include "ops/shape.h"
+#include "ops/index/gather.h"
+#include "ops/math/elementwise.h"
+#include "ops/shape/check.h"
+#include "ops/shape/shape.h"
+#include "ops/sparse/segment.h"
 
 const term *term_number(compiler *c, double number) {
     return term_keep(

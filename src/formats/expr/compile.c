@@ -3,8 +3,8 @@
 #include "base/limits.h"
 #include "base/stack.h"
 #include "formats/expr/walker.h"
-#include "ops/gather.h"
-#include "ops/shape.h"
+#include "ops/index/gather.h"
+#include "ops/shape/shape.h"
 
 enum { CALLS_PER_LEVEL = 10, MAX_STEPS = 1 << 19 };
 

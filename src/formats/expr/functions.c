@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "ops/elementwise.h"
-#include "ops/gather.h"
+#include "ops/index/gather.h"
+#include "ops/math/elementwise.h"
 
 value *emit_truth(builder *b, value *x) {
     const node *cast = value_from(x, &op_cast);

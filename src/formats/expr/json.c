@@ -16,7 +16,7 @@ status read_json(const char *bytes, size_t size, const tensor_type *declared,
 #include <string.h>
 
 #include "formats/json.h"
-#include "ops/cast_text.h"
+#include "ops/text/cast_text.h"
 
 static sprat_string string_of(const json_t *json) {
     return (sprat_string){json_string_value(json), json_string_length(json)};

@@ -3,9 +3,9 @@
 
 #include "base/stack.h"
 #include "formats/expr/walker.h"
-#include "ops/elementwise.h"
-#include "ops/random.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/random.h"
+#include "ops/shape/shape.h"
 
 frame push_axis(walker *w, value *size) {
     if (w->c.axis_count == MAX_AXES) {

@@ -1,12 +1,12 @@
 /* Reductions, and sums of products as matrix products. */
-#include "ops/reduce.h"
+#include "ops/math/reduce.h"
 
 #include "formats/expr/term.h"
-#include "ops/einsum.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/segment.h"
-#include "ops/shape.h"
+#include "ops/index/gather.h"
+#include "ops/math/einsum.h"
+#include "ops/math/elementwise.h"
+#include "ops/shape/shape.h"
+#include "ops/sparse/segment.h"
 
 grouping group_rows(compiler *c, const term *t, dimension_set reduced) {
     dimension_set mapped = type_mapped(&t->type);

@@ -3,11 +3,11 @@
 #include <stdio.h>
 
 #include "formats/expr/term.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/range.h"
-#include "ops/segment.h"
-#include "ops/shape.h"
+#include "ops/index/gather.h"
+#include "ops/math/elementwise.h"
+#include "ops/shape/range.h"
+#include "ops/shape/shape.h"
+#include "ops/sparse/segment.h"
 
 const term *term_fail(compiler *c, const char *format, ...) {
     char message[1024];

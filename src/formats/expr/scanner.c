@@ -6,7 +6,7 @@
 
 #include "base/digest.h"
 #include "base/limits.h"
-#include "ops/cast_text.h"
+#include "ops/text/cast_text.h"
 
 static bool is_space(char c) {
     return c == ' ' || (c >= '\t' && c <= '\r');

@@ -5,11 +5,11 @@
  *
  * and the sum of any of them over the queries. d is whichever operand has y, and may be unpacked
  * bits. Its other dimensions, such as chunks, tell sets apart. */
-#include "ops/similarity.h"
+#include "ops/math/similarity.h"
 
 #include "formats/expr/term.h"
-#include "ops/elementwise.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/shape/shape.h"
 
 typedef struct pattern {
     best_similarity_attrs attrs;

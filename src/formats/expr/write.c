@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "formats/expr/value.h"
-#include "ops/cast_text.h"
+#include "ops/text/cast_text.h"
 
 typedef struct writer {
     text *out;

@@ -4,7 +4,7 @@
 
 #include "formats/nnef/lexer.h"
 #include "formats/nnef/reader.h"
-#include "ops/check.h"
+#include "ops/shape/check.h"
 
 /* Nothing can break an assertion about a symbol that is no tensor's size. */
 static bool is_decidable(const module *m, source_text source) {

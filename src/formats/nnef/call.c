@@ -3,8 +3,8 @@
 
 #include "formats/nnef/operation.h"
 #include "formats/nnef/tensor_file.h"
-#include "ops/elementwise.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/shape/shape.h"
 
 const datum *argument(const call *c, const char *name) {
     static const datum left_out = {DATUM_LOGICAL};

@@ -3,8 +3,8 @@
 
 #include "formats/nnef/reader.h"
 #include "kernels/cast.h"
-#include "ops/elementwise.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/shape/shape.h"
 
 enum { MOST_ITEMS = 1 << 22, DEEPEST_LIST = 32 };
 

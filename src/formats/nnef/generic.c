@@ -6,8 +6,8 @@
 #include "formats/nnef/operation.h"
 #include "formats/nnef/tensor_file.h"
 #include "ops/catalogue.h"
-#include "ops/control.h"
-#include "ops/custom.h"
+#include "ops/control/control.h"
+#include "ops/control/custom.h"
 
 enum { MOST_OUTPUTS = 1 << 16 };
 

@@ -3,7 +3,7 @@
 
 #include "formats/nnef/operation.h"
 #include "ops/catalogue.h"
-#include "ops/elementwise.h"
+#include "ops/math/elementwise.h"
 
 /* What a node and its small constants may take up. */
 enum { VALUE_BYTES = 2048 };

@@ -8,7 +8,7 @@
 #include "base/utf8.h"
 #include "formats/nnef/tensor_file.h"
 #include "formats/nnef/writer.h"
-#include "ops/cast_text.h"
+#include "ops/text/cast_text.h"
 
 /* With a suffix, the name of a file must fit the 100 bytes of a plain tar. */
 enum { LONGEST_STEM = 72 };

@@ -4,7 +4,7 @@
 
 #include "formats/nnef/lexer.h"
 #include "formats/nnef/reader.h"
-#include "ops/cast_text.h"
+#include "ops/text/cast_text.h"
 
 const char *saved_name(const map *table, const char *identifier) {
     const datum *name = map_get(table, identifier, strlen(identifier));

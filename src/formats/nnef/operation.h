@@ -5,7 +5,7 @@
 
 #include "formats/nnef/reader.h"
 #include "formats/nnef/writer.h"
-#include "ops/pad.h"
+#include "ops/shape/pad.h"
 
 typedef struct operation operation;
 
@@ -120,7 +120,7 @@ status bind_symbols(reader *r, const fact *declared, datum input);
 /* What the variable that is being declared holds at the start of a run. */
 value *carry_if_updated(call *c, value *stored);
 
-/* ---- ops/elementwise.c ---- */
+/* ---- ops/math/elementwise.c ---- */
 
 /* Tensors of one type. A literal, and else a constant, takes that of the others if it can. */
 void common_operands(call *c, const datum *data, int count, value **operands);
@@ -131,12 +131,12 @@ void align_operands(call *c, value **operands, int count);
 /* `v` without the axes of size 1 that were put in front of it, down to `least_rank`. */
 value *without_leading_axes(builder *b, value *v, int least_rank);
 
-/* ---- ops/shape.c ---- */
+/* ---- ops/shape/shape.c ---- */
 
 /* tract computes with sizes that follow from its inputs' shapes, and with no others. */
 bool follows_from_shapes(const value *sizes);
 
-/* ---- ops/product.c ---- */
+/* ---- cpu/matmul/product.c ---- */
 
 /* round(sums * factor) + zero, both f64, saturated to the type that tract's name or graph.quant
  * gives. */

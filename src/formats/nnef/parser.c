@@ -3,7 +3,7 @@
 
 #include "base/limits.h"
 #include "formats/nnef/lexer.h"
-#include "ops/cast_text.h"
+#include "ops/text/cast_text.h"
 
 enum { BRACKETS_PER_LEVEL = 2, POWER_PRECEDENCE = 6 };
 

@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "formats/nnef/reader.h"
-#include "ops/cast_text.h"
-#include "ops/elementwise.h"
-#include "ops/quantize.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/quant/quantize.h"
+#include "ops/shape/shape.h"
+#include "ops/text/cast_text.h"
 
 typedef struct coding {
     datum zero, scale;

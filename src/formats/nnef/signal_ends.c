@@ -6,12 +6,12 @@
 
 #include "formats/nnef/operation.h"
 #include "graph/pulse_ports.h"
-#include "ops/control.h"
-#include "ops/conv.h"
-#include "ops/delay.h"
-#include "ops/elementwise.h"
-#include "ops/pool.h"
-#include "ops/shape.h"
+#include "ops/control/control.h"
+#include "ops/math/elementwise.h"
+#include "ops/nn/conv.h"
+#include "ops/nn/pool.h"
+#include "ops/shape/delay.h"
+#include "ops/shape/shape.h"
 
 /* Frames are counted through all steps, as if no step overlapped the last. */
 typedef struct signal_end {

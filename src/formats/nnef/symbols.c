@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "formats/nnef/reader.h"
-#include "ops/elementwise.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/shape/shape.h"
 
 /* An axis of `slope * symbol + offset` positions. */
 typedef struct symbol_source {

@@ -1,6 +1,6 @@
 /* Calls of a model's own functions, which are expanded in place, and of custom operators. */
 #include "formats/onnx/reader.h"
-#include "ops/custom.h"
+#include "ops/control/custom.h"
 
 static status expand(onnx_node *n, const function *f, scope *s) {
     TRY(reader_spend(s->r, f->message.size));

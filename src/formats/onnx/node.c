@@ -2,7 +2,7 @@
 #include <limits.h>
 
 #include "formats/onnx/reader.h"
-#include "ops/elementwise.h"
+#include "ops/math/elementwise.h"
 
 enum {
     NODE_BYTES = 512, /* about what a node costs in the graph */

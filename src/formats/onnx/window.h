@@ -2,7 +2,7 @@
 #pragma once
 
 #include "formats/onnx/import.h"
-#include "ops/window.h"
+#include "ops/nn/window.h"
 
 /* Reads kernel_shape, strides, dilations, pads and auto_pad; not ceil_mode. */
 window onnx_window(onnx_node *n);

@@ -5,10 +5,10 @@
 #include <math.h>
 
 #include "base/watch.h"
-#include "ops/elementwise.h"
-#include "ops/norm.h"
-#include "ops/range.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/nn/norm.h"
+#include "ops/shape/range.h"
+#include "ops/shape/shape.h"
 
 enum { WIDEST_BAND = 1 << 16, DEEPEST = 64, MOST_VISITS = 2000, MOST_TIGHTENING = 1 << 14 };
 

@@ -1,9 +1,9 @@
 #include "passes/pulse/expose.h"
 
-#include "ops/conv.h"
-#include "ops/delay.h"
-#include "ops/pool.h"
-#include "ops/shape.h"
+#include "ops/nn/conv.h"
+#include "ops/nn/pool.h"
+#include "ops/shape/delay.h"
+#include "ops/shape/shape.h"
 
 /* A border may stand between. */
 static bool is_read_channels_last(const value *v, bool behind_border) {

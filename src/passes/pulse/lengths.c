@@ -1,7 +1,7 @@
 #include "passes/pulse/lengths.h"
 
 #include "base/watch.h"
-#include "ops/elementwise.h"
+#include "ops/math/elementwise.h"
 #include "tensor/formula.h"
 
 enum { LONGEST_PERIOD = 1 << 24, MOST_SAMPLES = 256, SAMPLE_WORK = 256 };

@@ -1,5 +1,5 @@
 /* Operators that leave time alone, and joins. */
-#include "ops/resize.h"
+#include "ops/nn/resize.h"
 #include "passes/pulse/pulser.h"
 
 bool static_inputs(pulser *p, uint32_t unneeded, value ***inputs) {

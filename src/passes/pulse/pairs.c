@@ -5,10 +5,10 @@
  * step's rows and on the columns that those reach. */
 #include <math.h>
 
-#include "ops/elementwise.h"
-#include "ops/matmul.h"
-#include "ops/reduce.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/matmul.h"
+#include "ops/math/reduce.h"
+#include "ops/shape/shape.h"
 #include "passes/pulse/band.h"
 
 enum { MOST_NODES = 64 };

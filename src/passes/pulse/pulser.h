@@ -1,7 +1,7 @@
 /* What the rules of the pulse pass work with. */
 #pragma once
 
-#include "ops/delay.h"
+#include "ops/shape/delay.h"
 #include "passes/pulse/lengths.h"
 #include "passes/pulse/pulse.h"
 

@@ -1,10 +1,10 @@
 /* Rules for operators that carry a state forwards along time. Each starts at a step's first frame,
  * so its inputs are delayed to a whole number of steps. */
-#include "ops/control.h"
-#include "ops/elementwise.h"
-#include "ops/recurrent.h"
-#include "ops/reduce.h"
-#include "ops/shape.h"
+#include "ops/control/control.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/reduce.h"
+#include "ops/nn/recurrent.h"
+#include "ops/shape/shape.h"
 #include "passes/pulse/pulser.h"
 
 static const char BACKWARDS[] = "it runs backwards along time";

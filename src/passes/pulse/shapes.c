@@ -1,9 +1,9 @@
 /* Rules for operators that cut, pad or reshape along time, or make frames from the length. */
-#include "ops/check.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/range.h"
-#include "ops/shape.h"
+#include "ops/index/gather.h"
+#include "ops/math/elementwise.h"
+#include "ops/shape/check.h"
+#include "ops/shape/range.h"
+#include "ops/shape/shape.h"
 #include "passes/pulse/pulser.h"
 
 static const char FROM_THE_END[] = "where it starts depends on the signal's final length";

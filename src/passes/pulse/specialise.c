@@ -4,9 +4,9 @@
 
 #include <math.h>
 
-#include "ops/attention.h"
-#include "ops/elementwise.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/nn/attention.h"
+#include "ops/shape/shape.h"
 #include "passes/simplify/simplify.h"
 
 /* ---- Sizes that an exporter computes in floating point, as in ceil(length / hop) ---- */

@@ -1,7 +1,7 @@
 /* Delays, windows and feedback: the arithmetic that the rules share. */
-#include "ops/elementwise.h"
-#include "ops/range.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/shape/range.h"
+#include "ops/shape/shape.h"
 #include "passes/pulse/pulser.h"
 
 track *track_of(pulser *p, const value *v) {

@@ -1,12 +1,12 @@
 /* Rules for operators that slide a window along time. */
 #include <math.h>
 
-#include "ops/conv.h"
-#include "ops/elementwise.h"
-#include "ops/fourier.h"
-#include "ops/pool.h"
-#include "ops/resize.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/fourier.h"
+#include "ops/nn/conv.h"
+#include "ops/nn/pool.h"
+#include "ops/nn/resize.h"
+#include "ops/shape/shape.h"
 #include "passes/pulse/pulser.h"
 
 enum { FIRST_SPATIAL = 2 };

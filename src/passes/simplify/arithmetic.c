@@ -1,7 +1,7 @@
 /* Elementwise operators that do nothing, or that a cheaper one can stand for. */
 #include <math.h>
 
-#include "ops/shape.h"
+#include "ops/shape/shape.h"
 #include "passes/simplify/operands.h"
 #include "passes/simplify/rules.h"
 

@@ -1,13 +1,13 @@
 /* Finds attention in the products, masks and softmax that exporters spell it with. */
-#include "ops/attention.h"
+#include "ops/nn/attention.h"
 
 #include <math.h>
 
-#include "ops/elementwise.h"
-#include "ops/matmul.h"
-#include "ops/norm.h"
-#include "ops/scaling.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/matmul.h"
+#include "ops/math/scaling.h"
+#include "ops/nn/norm.h"
+#include "ops/shape/shape.h"
 #include "passes/simplify/rules.h"
 
 enum { MOST_MASKS = 4, MOST_STEPS = 12 };

@@ -1,5 +1,5 @@
 /* An `if` whose condition is known becomes the branch that it takes. */
-#include "ops/control.h"
+#include "ops/control/control.h"
 #include "passes/simplify/rules.h"
 
 static void inline_taken_branch(builder *b, node *n) {

@@ -1,5 +1,5 @@
 /* A check whose condition is known to hold does nothing. */
-#include "ops/check.h"
+#include "ops/shape/check.h"
 
 #include "passes/simplify/rules.h"
 

@@ -1,13 +1,13 @@
 /* Folds padding, scales and shifts into convolutions and pools. */
-#include "ops/conv.h"
+#include "ops/nn/conv.h"
 
 #include <math.h>
 
-#include "ops/elementwise.h"
-#include "ops/exactness.h"
-#include "ops/pad.h"
-#include "ops/pool.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/exactness.h"
+#include "ops/nn/pool.h"
+#include "ops/shape/pad.h"
+#include "ops/shape/shape.h"
 #include "passes/simplify/rules.h"
 
 /* ---- Padding ---- */

@@ -1,6 +1,6 @@
 /* Constant folding. */
 #include "base/limits.h"
-#include "ops/shape.h"
+#include "ops/shape/shape.h"
 #include "passes/simplify/rules.h"
 #include "passes/simplify/simplify.h"
 

@@ -1,8 +1,8 @@
 /* Gathers, pads and resizes that need not move anything. */
-#include "ops/gather.h"
-#include "ops/pad.h"
-#include "ops/resize.h"
-#include "ops/shape.h"
+#include "ops/index/gather.h"
+#include "ops/nn/resize.h"
+#include "ops/shape/pad.h"
+#include "ops/shape/shape.h"
 #include "passes/simplify/rules.h"
 
 static value *emit_stepped_slice(builder *b, value *x, int axis, int64_t first, int64_t last,

@@ -1,7 +1,7 @@
 /* Transposes and reshapes around matrix products. */
-#include "ops/matmul.h"
+#include "ops/math/matmul.h"
 
-#include "ops/shape.h"
+#include "ops/shape/shape.h"
 #include "passes/simplify/rules.h"
 
 /* x, if `v` is x with its last two axes swapped. */

@@ -1,7 +1,7 @@
 /* Finds layer, RMS and group norms in the forms that exporters break them into. */
-#include "ops/norm.h"
-#include "ops/reduce.h"
-#include "ops/shape.h"
+#include "ops/math/reduce.h"
+#include "ops/nn/norm.h"
+#include "ops/shape/shape.h"
 #include "passes/simplify/operands.h"
 #include "passes/simplify/rules.h"
 

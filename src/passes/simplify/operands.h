@@ -1,7 +1,7 @@
 /* Matching elementwise nodes and their constant operands. */
 #pragma once
 
-#include "ops/elementwise.h"
+#include "ops/math/elementwise.h"
 
 /* The node that computes `v`, which may be NULL, if it is of that kind. */
 static inline node *from_unary(const value *v, unary_kind kind) {

@@ -1,14 +1,14 @@
 /* Keeping tensors quantised for as long as possible: codes are a quarter of the size, and lowering
  * looks for them right in front of products. */
-#include "ops/quantize.h"
+#include "ops/quant/quantize.h"
 
-#include "ops/block_matmul.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/matmul.h"
-#include "ops/pack.h"
-#include "ops/pool.h"
-#include "ops/shape.h"
+#include "ops/index/gather.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/matmul.h"
+#include "ops/nn/pool.h"
+#include "ops/quant/block_matmul.h"
+#include "ops/quant/pack.h"
+#include "ops/shape/shape.h"
 #include "passes/simplify/rules.h"
 
 enum { MOST_INPUTS = 5 }; /* of the operators that only move elements */

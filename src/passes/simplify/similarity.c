@@ -1,10 +1,10 @@
 /* The largest of a matrix product's rows or columns, without the product. */
-#include "ops/similarity.h"
+#include "ops/math/similarity.h"
 
-#include "ops/elementwise.h"
-#include "ops/matmul.h"
-#include "ops/reduce.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/matmul.h"
+#include "ops/math/reduce.h"
+#include "ops/shape/shape.h"
 #include "passes/simplify/rules.h"
 
 /* The one axis that a reduction of this kind removes, counted from the end; else 0. */

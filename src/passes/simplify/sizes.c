@@ -1,6 +1,6 @@
 /* Shape arithmetic. Exporters ask every layer for its shape. Asking the graph's inputs instead lets
  * all layers share a few nodes, and frees their results for fusion. */
-#include "ops/shape.h"
+#include "ops/shape/shape.h"
 #include "passes/simplify/rules.h"
 
 /* An axis of a value that has a given size. */

@@ -1,10 +1,10 @@
 /* Keeps one-hot encodings and word counts sparse on their way to a linear model, where each column
  * then only looks up a row of the weights. */
-#include "ops/lookup.h"
-#include "ops/matmul.h"
-#include "ops/shape.h"
-#include "ops/strings.h"
-#include "ops/tabular.h"
+#include "ops/math/matmul.h"
+#include "ops/ml/lookup.h"
+#include "ops/ml/tabular.h"
+#include "ops/shape/shape.h"
+#include "ops/text/strings.h"
 #include "passes/simplify/operands.h"
 #include "passes/simplify/rules.h"
 

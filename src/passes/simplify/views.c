@@ -1,5 +1,5 @@
 /* Views that do nothing, and views of views. */
-#include "ops/shape.h"
+#include "ops/shape/shape.h"
 #include "passes/simplify/rules.h"
 
 static bool keeps_element_order(const node *n) {

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "formats/nnef/operation.h"
-#include "ops/cast_text.h"
-#include "ops/elementwise.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/shape/shape.h"
+#include "ops/text/cast_text.h"
 
 static size_t length_of(call *c) {
     const datum *x = argument(c, "x");

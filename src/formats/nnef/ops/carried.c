@@ -3,12 +3,12 @@
 #include <string.h>
 
 #include "formats/nnef/operation.h"
-#include "ops/attention.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/range.h"
-#include "ops/reduce.h"
-#include "ops/shape.h"
+#include "ops/index/gather.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/reduce.h"
+#include "ops/nn/attention.h"
+#include "ops/shape/range.h"
+#include "ops/shape/shape.h"
 
 typedef struct carried {
     const char *name;

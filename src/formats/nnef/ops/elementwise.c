@@ -1,12 +1,12 @@
 /* Elementwise operations, and how their operands meet. */
-#include "ops/elementwise.h"
+#include "ops/math/elementwise.h"
 
 #include <math.h>
 #include <string.h>
 
 #include "formats/nnef/operation.h"
 #include "formats/nnef/tensor_file.h"
-#include "ops/shape.h"
+#include "ops/shape/shape.h"
 
 /* ---- Operands ---- */
 

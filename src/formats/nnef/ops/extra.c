@@ -1,10 +1,10 @@
 /* tract_extra: normalising by an exponential moving average along one axis. */
 #include "formats/nnef/operation.h"
-#include "ops/control.h"
-#include "ops/elementwise.h"
-#include "ops/range.h"
-#include "ops/reduce.h"
-#include "ops/shape.h"
+#include "ops/control/control.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/reduce.h"
+#include "ops/shape/range.h"
+#include "ops/shape/shape.h"
 
 enum { AVERAGE, FRAME, COUNTS, STEP_INPUTS };
 

@@ -1,12 +1,12 @@
 /* Operations that pick or place elements by index, and those that make indices. */
 #include "formats/nnef/operation.h"
-#include "ops/arithmetic.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/range.h"
-#include "ops/reduce.h"
-#include "ops/scatter.h"
-#include "ops/shape.h"
+#include "ops/index/gather.h"
+#include "ops/index/scatter.h"
+#include "ops/math/arithmetic.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/reduce.h"
+#include "ops/shape/range.h"
+#include "ops/shape/shape.h"
 
 static const char *const reductions[] = {"none", "add", "mul", "max", "min", NULL};
 

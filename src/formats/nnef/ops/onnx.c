@@ -1,9 +1,9 @@
 /* The operations that tract keeps for ONNX's sake. */
 #include "formats/nnef/operation.h"
-#include "ops/elementwise.h"
-#include "ops/lookup.h"
-#include "ops/select.h"
-#include "ops/trees.h"
+#include "ops/index/select.h"
+#include "ops/math/elementwise.h"
+#include "ops/ml/lookup.h"
+#include "ops/ml/trees.h"
 
 /* ---- Lookups ---- */
 

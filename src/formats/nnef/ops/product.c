@@ -3,10 +3,10 @@
 
 #include "formats/nnef/operation.h"
 #include "formats/nnef/tensor_file.h"
-#include "ops/einsum.h"
-#include "ops/elementwise.h"
-#include "ops/matmul.h"
-#include "ops/shape.h"
+#include "ops/math/einsum.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/matmul.h"
+#include "ops/shape/shape.h"
 
 /* Weights in blocks stay packed only if the product reads them as they are. */
 static value *as_matrix(builder *b, value *v, int other_rank) {

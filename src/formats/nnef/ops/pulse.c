@@ -5,11 +5,11 @@
 
 #include "formats/nnef/operation.h"
 #include "graph/pulse_ports.h"
-#include "ops/delay.h"
-#include "ops/elementwise.h"
-#include "ops/range.h"
-#include "ops/reduce.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/reduce.h"
+#include "ops/shape/delay.h"
+#include "ops/shape/range.h"
+#include "ops/shape/shape.h"
 
 /* ---- Ports ---- */
 

@@ -1,12 +1,12 @@
 /* Reductions, softmax, normalisation and Fourier transforms. */
-#include "ops/reduce.h"
+#include "ops/math/reduce.h"
 
 #include <math.h>
 
 #include "formats/nnef/operation.h"
-#include "ops/elementwise.h"
-#include "ops/norm.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/nn/norm.h"
+#include "ops/shape/shape.h"
 
 /* The axes that x really has, in rising order. Those past its rank have size 1. */
 static integers axes_argument(call *c, const value *x) {

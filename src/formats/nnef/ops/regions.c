@@ -2,11 +2,11 @@
 #include <math.h>
 
 #include "formats/nnef/ops/sliding.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/range.h"
-#include "ops/reduce.h"
-#include "ops/shape.h"
+#include "ops/index/gather.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/reduce.h"
+#include "ops/shape/range.h"
+#include "ops/shape/shape.h"
 
 typedef enum resampling { SYMMETRIC, ASYMMETRIC, ALIGNED } resampling;
 

@@ -1,16 +1,16 @@
 /* Resampling, and the windows whose taps are chosen by index. */
-#include "ops/sampling.h"
+#include "ops/nn/sampling.h"
 
 #include <math.h>
 
 #include "formats/nnef/ops/sliding.h"
-#include "ops/check.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/range.h"
-#include "ops/reduce.h"
-#include "ops/scatter.h"
-#include "ops/shape.h"
+#include "ops/index/gather.h"
+#include "ops/index/scatter.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/reduce.h"
+#include "ops/shape/check.h"
+#include "ops/shape/range.h"
+#include "ops/shape/shape.h"
 
 /* ---- Taps by index ---- */
 

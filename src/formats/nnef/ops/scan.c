@@ -3,11 +3,11 @@
 #include <string.h>
 
 #include "formats/nnef/operation.h"
-#include "ops/control.h"
-#include "ops/elementwise.h"
-#include "ops/range.h"
-#include "ops/recurrent.h"
-#include "ops/shape.h"
+#include "ops/control/control.h"
+#include "ops/math/elementwise.h"
+#include "ops/nn/recurrent.h"
+#include "ops/shape/range.h"
+#include "ops/shape/shape.h"
 
 /* One item of `scan`, `full`, `state` or `output`. */
 typedef struct link {

@@ -1,13 +1,13 @@
 /* Operations that rearrange elements. */
-#include "ops/shape.h"
+#include "ops/shape/shape.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 #include "formats/nnef/operation.h"
-#include "ops/check.h"
-#include "ops/elementwise.h"
-#include "ops/pad.h"
+#include "ops/math/elementwise.h"
+#include "ops/shape/check.h"
+#include "ops/shape/pad.h"
 
 /* ---- Reading ---- */
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "formats/nnef/operation.h"
-#include "ops/window.h"
+#include "ops/nn/window.h"
 
 #define SLIDING "border = 'constant', padding = [], stride = [], dilation = []"
 

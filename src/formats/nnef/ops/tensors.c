@@ -5,9 +5,9 @@
 #include "base/digest.h"
 #include "formats/nnef/operation.h"
 #include "formats/nnef/tensor_file.h"
-#include "ops/elementwise.h"
-#include "ops/quantize.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/quant/quantize.h"
+#include "ops/shape/shape.h"
 
 static dtype own_type_argument(call *c) {
     dtype type = SPRAT_F32;

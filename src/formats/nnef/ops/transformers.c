@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "formats/nnef/operation.h"
-#include "ops/attention.h"
-#include "ops/elementwise.h"
+#include "ops/math/elementwise.h"
+#include "ops/nn/attention.h"
 
 static datum load_sdpa(call *c) {
     value *inputs[ATTENTION_INPUTS] = {typed_argument(c, "q", SPRAT_F32)};

@@ -2,12 +2,12 @@
 #include <string.h>
 
 #include "formats/nnef/ops/sliding.h"
-#include "ops/conv.h"
-#include "ops/elementwise.h"
-#include "ops/integer_product.h"
-#include "ops/pool.h"
-#include "ops/quantize.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/nn/conv.h"
+#include "ops/nn/pool.h"
+#include "ops/quant/integer_product.h"
+#include "ops/quant/quantize.h"
+#include "ops/shape/shape.h"
 
 /* ---- Windows ---- */
 

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "formats/onnx/ops/operands.h"
-#include "ops/elementwise.h"
+#include "ops/math/elementwise.h"
 
 static void activate(onnx_node *n, unary_kind kind, float alpha, float beta) {
     onnx_accept_legacy_hint(n);

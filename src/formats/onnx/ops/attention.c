@@ -3,12 +3,12 @@
 
 #include <math.h>
 
-#include "ops/check.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/pad.h"
-#include "ops/reduce.h"
-#include "ops/shape.h"
+#include "ops/index/gather.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/reduce.h"
+#include "ops/shape/check.h"
+#include "ops/shape/pad.h"
+#include "ops/shape/shape.h"
 
 int64_t onnx_heads(onnx_node *n, const char *name) {
     int64_t heads = onnx_require(n, name) ? onnx_int(n, name, 1) : 1;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "formats/onnx/import.h"
-#include "ops/attention.h"
+#include "ops/nn/attention.h"
 
 /* Reads a required number of heads. */
 int64_t onnx_heads(onnx_node *n, const char *name);

@@ -1,14 +1,14 @@
 /* The attention operators of ONNX Runtime's com.microsoft domain. */
 #include "formats/onnx/ops/attention.h"
-#include "ops/check.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/matmul.h"
-#include "ops/norm.h"
-#include "ops/pad.h"
-#include "ops/range.h"
-#include "ops/scatter.h"
-#include "ops/shape.h"
+#include "ops/index/gather.h"
+#include "ops/index/scatter.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/matmul.h"
+#include "ops/nn/norm.h"
+#include "ops/shape/check.h"
+#include "ops/shape/pad.h"
+#include "ops/shape/range.h"
+#include "ops/shape/shape.h"
 
 static void refuse(onnx_node *n, bool used, const char *what) {
     if (used) {

@@ -3,16 +3,16 @@
 
 #include "formats/onnx/body.h"
 #include "formats/onnx/ops/attention.h"
-#include "ops/check.h"
-#include "ops/control.h"
-#include "ops/conv.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/matmul.h"
-#include "ops/norm.h"
-#include "ops/range.h"
-#include "ops/reduce.h"
-#include "ops/shape.h"
+#include "ops/control/control.h"
+#include "ops/index/gather.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/matmul.h"
+#include "ops/math/reduce.h"
+#include "ops/nn/conv.h"
+#include "ops/nn/norm.h"
+#include "ops/shape/check.h"
+#include "ops/shape/range.h"
+#include "ops/shape/shape.h"
 
 enum { STANDARD, MICROSOFT }; /* variants, by domain */
 

@@ -2,14 +2,14 @@
  *
  * A boxed tensor's shape is unknown until the run. Exporters spell `split`, `unbind` and `stack`
  * with sequences, so where a sequence's making can be seen, its items are taken from there. */
-#include "ops/container.h"
+#include "ops/control/container.h"
 
 #include "formats/onnx/body.h"
-#include "ops/check.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/reduce.h"
-#include "ops/shape.h"
+#include "ops/index/gather.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/reduce.h"
+#include "ops/shape/check.h"
+#include "ops/shape/shape.h"
 
 enum { MOST_TRACED_ITEMS = 256 };
 

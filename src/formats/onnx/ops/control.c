@@ -1,15 +1,15 @@
 /* If, Loop, Scan and SequenceMap. */
-#include "ops/control.h"
+#include "ops/control/control.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #include "formats/onnx/body.h"
-#include "ops/check.h"
-#include "ops/container.h"
-#include "ops/elementwise.h"
-#include "ops/pad.h"
-#include "ops/shape.h"
+#include "ops/control/container.h"
+#include "ops/math/elementwise.h"
+#include "ops/shape/check.h"
+#include "ops/shape/pad.h"
+#include "ops/shape/shape.h"
 
 static value *as_scalar(builder *b, value *x) {
     return !x || x->fact.rank == 0 ? x : emit_reshape(b, x, emit_i64s(b, (int64_t[]){0}, 0));

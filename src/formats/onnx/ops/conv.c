@@ -1,16 +1,16 @@
 /* Convolutions, and Col2Im. */
-#include "ops/conv.h"
+#include "ops/nn/conv.h"
 
 #include "formats/onnx/ops/operands.h"
 #include "formats/onnx/window.h"
-#include "ops/check.h"
-#include "ops/deform.h"
-#include "ops/elementwise.h"
-#include "ops/pad.h"
-#include "ops/range.h"
-#include "ops/reduce.h"
-#include "ops/scatter.h"
-#include "ops/shape.h"
+#include "ops/index/scatter.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/reduce.h"
+#include "ops/nn/deform.h"
+#include "ops/shape/check.h"
+#include "ops/shape/pad.h"
+#include "ops/shape/range.h"
+#include "ops/shape/shape.h"
 
 static void import_conv(onnx_node *n) {
     conv_attrs attrs = {onnx_window(n), onnx_int(n, "group", 1)};

@@ -4,9 +4,9 @@
 #include <float.h>
 #include <math.h>
 
-#include "ops/arithmetic.h"
-#include "ops/elementwise.h"
-#include "ops/shape.h"
+#include "ops/math/arithmetic.h"
+#include "ops/math/elementwise.h"
+#include "ops/shape/shape.h"
 
 void onnx_accept_legacy_hint(onnx_node *n) {
     if (n->opset < 6) {

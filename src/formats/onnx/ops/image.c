@@ -1,13 +1,13 @@
 /* Resizing and sampling images, and choosing among boxes. */
 #include "formats/onnx/ops/operands.h"
 #include "kernels/resize.h"
-#include "ops/check.h"
-#include "ops/elementwise.h"
-#include "ops/pad.h"
-#include "ops/range.h"
-#include "ops/sampling.h"
-#include "ops/select.h"
-#include "ops/shape.h"
+#include "ops/index/select.h"
+#include "ops/math/elementwise.h"
+#include "ops/nn/sampling.h"
+#include "ops/shape/check.h"
+#include "ops/shape/pad.h"
+#include "ops/shape/range.h"
+#include "ops/shape/shape.h"
 
 /* The type in which elements of `type` are interpolated. */
 static dtype interpolated_type(dtype type) {

@@ -1,15 +1,15 @@
 /* Gathering, scattering, padding, and what is made from ranges of positions. */
 #include "formats/onnx/import.h"
-#include "ops/check.h"
-#include "ops/elementwise.h"
-#include "ops/elimination.h"
-#include "ops/gather.h"
-#include "ops/indices.h"
-#include "ops/pad.h"
-#include "ops/range.h"
-#include "ops/scatter.h"
-#include "ops/select.h"
-#include "ops/shape.h"
+#include "ops/index/gather.h"
+#include "ops/index/indices.h"
+#include "ops/index/scatter.h"
+#include "ops/index/select.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/elimination.h"
+#include "ops/shape/check.h"
+#include "ops/shape/pad.h"
+#include "ops/shape/range.h"
+#include "ops/shape/shape.h"
 
 static bool is_half(dtype type) {
     return type == SPRAT_F16 || type == SPRAT_BF16;

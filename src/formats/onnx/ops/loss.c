@@ -1,11 +1,11 @@
 /* The losses. Scores are [batch, classes, ...], and targets lack the axis of the classes. */
 #include "formats/onnx/import.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/norm.h"
-#include "ops/range.h"
-#include "ops/reduce.h"
-#include "ops/shape.h"
+#include "ops/index/gather.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/reduce.h"
+#include "ops/nn/norm.h"
+#include "ops/shape/range.h"
+#include "ops/shape/shape.h"
 
 enum { NO_REDUCTION, SUM, MEAN };
 

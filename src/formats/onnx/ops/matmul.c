@@ -1,15 +1,15 @@
 /* Matrix products, distances and inverses. */
-#include "ops/matmul.h"
+#include "ops/math/matmul.h"
 
 #include <math.h>
 
 #include "formats/onnx/ops/operands.h"
-#include "ops/distances.h"
-#include "ops/einsum.h"
-#include "ops/elementwise.h"
-#include "ops/elimination.h"
-#include "ops/shape.h"
-#include "ops/tabular.h"
+#include "ops/math/distances.h"
+#include "ops/math/einsum.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/elimination.h"
+#include "ops/ml/tabular.h"
+#include "ops/shape/shape.h"
 
 static void import_matmul(onnx_node *n) {
     n->out[0] = emit_matmul(n->b, n->in[0], n->in[1]);

@@ -3,13 +3,13 @@
 #include "formats/onnx/ops/attention.h"
 #include "formats/onnx/ops/quantize.h"
 #include "formats/onnx/window.h"
-#include "ops/elementwise.h"
-#include "ops/norm.h"
-#include "ops/pool.h"
-#include "ops/quantize.h"
-#include "ops/range.h"
-#include "ops/reduce.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/reduce.h"
+#include "ops/nn/norm.h"
+#include "ops/nn/pool.h"
+#include "ops/quant/quantize.h"
+#include "ops/shape/range.h"
+#include "ops/shape/shape.h"
 
 /* Scales may follow optional inputs, where the reader does not look for them. */
 static value *required(onnx_node *n, int index) {

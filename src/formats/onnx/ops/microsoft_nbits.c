@@ -1,14 +1,14 @@
 /* ONNX Runtime's operators on weights that are quantised in blocks. */
 #include "formats/onnx/import.h"
-#include "ops/block_matmul.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/matmul.h"
-#include "ops/pack.h"
-#include "ops/quantize.h"
-#include "ops/range.h"
-#include "ops/shape.h"
-#include "ops/tabular.h"
+#include "ops/index/gather.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/matmul.h"
+#include "ops/ml/tabular.h"
+#include "ops/quant/block_matmul.h"
+#include "ops/quant/pack.h"
+#include "ops/quant/quantize.h"
+#include "ops/shape/range.h"
+#include "ops/shape/shape.h"
 
 enum { INT8_ACCURACY = 4 }; /* the `accuracy_level` that lets activations be rounded to int8 */
 

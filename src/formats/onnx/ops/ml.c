@@ -2,11 +2,11 @@
 
 #include <math.h>
 
-#include "ops/elementwise.h"
-#include "ops/lookup.h"
-#include "ops/norm.h"
-#include "ops/reduce.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/reduce.h"
+#include "ops/ml/lookup.h"
+#include "ops/nn/norm.h"
+#include "ops/shape/shape.h"
 
 int64_t ml_count(const value *constant) {
     return constant && fact_is_fixed(&constant->fact) ? fact_count(&constant->fact).value : 0;

@@ -3,14 +3,14 @@
 
 #include "formats/onnx/ops/ml.h"
 #include "formats/onnx/reader.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/indices.h"
-#include "ops/lookup.h"
-#include "ops/reduce.h"
-#include "ops/scatter.h"
-#include "ops/shape.h"
-#include "ops/tabular.h"
+#include "ops/index/gather.h"
+#include "ops/index/indices.h"
+#include "ops/index/scatter.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/reduce.h"
+#include "ops/ml/lookup.h"
+#include "ops/ml/tabular.h"
+#include "ops/shape/shape.h"
 
 /* ---- Numbers ---- */
 

@@ -3,12 +3,12 @@
 
 #include "formats/onnx/ops/ml.h"
 #include "formats/onnx/reader.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/matmul.h"
-#include "ops/reduce.h"
-#include "ops/shape.h"
-#include "ops/tabular.h"
+#include "ops/index/gather.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/matmul.h"
+#include "ops/math/reduce.h"
+#include "ops/ml/tabular.h"
+#include "ops/shape/shape.h"
 
 static value *table_as(builder *b, value *table, dtype type) {
     return emit_table(b, emit_cast(b, table, type));

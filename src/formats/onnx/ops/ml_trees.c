@@ -6,10 +6,10 @@
 
 #include "formats/onnx/ops/ml.h"
 #include "formats/onnx/reader.h"
-#include "ops/elementwise.h"
-#include "ops/shape.h"
-#include "ops/tabular.h"
-#include "ops/trees.h"
+#include "ops/math/elementwise.h"
+#include "ops/ml/tabular.h"
+#include "ops/ml/trees.h"
+#include "ops/shape/shape.h"
 
 typedef struct tables {
     onnx_node *n;

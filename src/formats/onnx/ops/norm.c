@@ -1,15 +1,15 @@
 /* Softmax and its kin, and the normalisations that take their statistics from the input. */
-#include "ops/norm.h"
+#include "ops/nn/norm.h"
 
 #include <inttypes.h>
 
 #include "formats/onnx/ops/operands.h"
-#include "ops/check.h"
-#include "ops/elementwise.h"
-#include "ops/pad.h"
-#include "ops/range.h"
-#include "ops/reduce.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/reduce.h"
+#include "ops/shape/check.h"
+#include "ops/shape/pad.h"
+#include "ops/shape/range.h"
+#include "ops/shape/shape.h"
 
 /* ---- Softmax ---- */
 

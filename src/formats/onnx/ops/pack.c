@@ -1,13 +1,13 @@
 /* Codes that are packed into words or into GGUF's blocks. */
-#include "ops/pack.h"
+#include "ops/quant/pack.h"
 
 #include <string.h>
 
 #include "formats/onnx/import.h"
 #include "kernels/gguf.h"
-#include "ops/decode_blocks.h"
-#include "ops/elementwise.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/quant/decode_blocks.h"
+#include "ops/shape/shape.h"
 
 enum { PACK, UNPACK };
 

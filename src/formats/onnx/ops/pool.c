@@ -1,14 +1,14 @@
 /* Pools, and the normalisations of convolutional networks. */
-#include "ops/pool.h"
+#include "ops/nn/pool.h"
 
 #include <inttypes.h>
 
 #include "formats/onnx/window.h"
-#include "ops/elementwise.h"
-#include "ops/range.h"
-#include "ops/reduce.h"
-#include "ops/scatter.h"
-#include "ops/shape.h"
+#include "ops/index/scatter.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/reduce.h"
+#include "ops/shape/range.h"
+#include "ops/shape/shape.h"
 
 /* ---- Sliding pools ---- */
 

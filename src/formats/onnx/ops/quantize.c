@@ -2,11 +2,11 @@
 #include "formats/onnx/ops/quantize.h"
 
 #include "formats/onnx/window.h"
-#include "ops/elementwise.h"
-#include "ops/integer_product.h"
-#include "ops/matmul.h"
-#include "ops/quantize.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/matmul.h"
+#include "ops/quant/integer_product.h"
+#include "ops/quant/quantize.h"
+#include "ops/shape/shape.h"
 
 static value *as_f32(builder *b, value *x) {
     return x ? emit_cast(b, x, SPRAT_F32) : NULL;

@@ -1,13 +1,13 @@
 /* Random numbers, all made from uniform ones. */
-#include "ops/random.h"
+#include "ops/math/random.h"
 
 #include <math.h>
 #include <string.h>
 
 #include "formats/onnx/import.h"
-#include "ops/check.h"
-#include "ops/elementwise.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/shape/check.h"
+#include "ops/shape/shape.h"
 
 enum { UNIFORM, NORMAL };
 

@@ -1,13 +1,13 @@
 /* RNN, GRU and LSTM. */
-#include "ops/recurrent.h"
+#include "ops/nn/recurrent.h"
 
 #include <string.h>
 #include <strings.h>
 
 #include "formats/onnx/import.h"
-#include "ops/elementwise.h"
-#include "ops/quantize.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/quant/quantize.h"
+#include "ops/shape/shape.h"
 
 typedef struct activation {
     const char *name;

@@ -1,10 +1,10 @@
 /* Reducing, accumulating and ranking. */
-#include "ops/reduce.h"
+#include "ops/math/reduce.h"
 
 #include <math.h>
 
 #include "formats/onnx/import.h"
-#include "ops/elementwise.h"
+#include "ops/math/elementwise.h"
 
 /* The axes of a Reduce* node, and what to do with them. */
 typedef struct reducer {

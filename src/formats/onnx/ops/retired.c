@@ -1,8 +1,8 @@
 /* Experimental operators that left the standard at opset 10, and live on in published models. */
 #include "formats/onnx/import.h"
-#include "ops/check.h"
-#include "ops/elementwise.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/shape/check.h"
+#include "ops/shape/shape.h"
 
 static void import_affine(onnx_node *n) {
     value *scaled = emit_binary_scalar(n->b, BINARY_MUL, n->in[0], onnx_float(n, "alpha", 1));

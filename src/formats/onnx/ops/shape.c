@@ -1,14 +1,14 @@
 /* Constants, and the operators that read shapes or rearrange elements. */
-#include "ops/shape.h"
+#include "ops/shape/shape.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "formats/onnx/ops/operands.h"
-#include "ops/check.h"
-#include "ops/elementwise.h"
-#include "ops/reduce.h"
-#include "ops/scatter.h"
+#include "ops/index/scatter.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/reduce.h"
+#include "ops/shape/check.h"
 
 static void import_constant(onnx_node *n) {
     static const char *const forms[] = {"value",        "sparse_value", "value_float",

@@ -2,10 +2,10 @@
 #include <math.h>
 
 #include "formats/onnx/import.h"
-#include "ops/elementwise.h"
-#include "ops/fourier.h"
-#include "ops/range.h"
-#include "ops/shape.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/fourier.h"
+#include "ops/shape/range.h"
+#include "ops/shape/shape.h"
 
 static void import_dft(onnx_node *n) {
     dft_attrs attrs = {.inverse = onnx_flag(n, "inverse", false),

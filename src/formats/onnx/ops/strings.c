@@ -1,18 +1,18 @@
 /* ONNX's operators on text, and the tokeniser that scikit-learn's converter uses. */
-#include "ops/strings.h"
+#include "ops/text/strings.h"
 
 #include <string.h>
 
 #include "formats/onnx/ops/ml.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/lookup.h"
-#include "ops/murmur_hash.h"
-#include "ops/reduce.h"
-#include "ops/scatter.h"
-#include "ops/select.h"
-#include "ops/shape.h"
-#include "ops/tabular.h"
+#include "ops/index/gather.h"
+#include "ops/index/scatter.h"
+#include "ops/index/select.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/reduce.h"
+#include "ops/ml/lookup.h"
+#include "ops/ml/tabular.h"
+#include "ops/shape/shape.h"
+#include "ops/text/murmur_hash.h"
 
 static value *emit_text(builder *b, const char *string) {
     return emit_data(b, SPRAT_STRING, 1, (int64_t[]){1}, &(sprat_string){string, strlen(string)});

@@ -1,0 +1,68 @@
+#include "cpu/conv/matrices.h"
+
+#include "base/slab.h"
+
+static size_t header_bytes(const conv_layer *l) {
+    return whole_lines(sizeof(conv_matrices) + (size_t)l->groups * sizeof(gemm_b));
+}
+
+static size_t matrix_bytes(const conv_layer *l) {
+    return gemm_b_bytes(window_tap_count(&l->window) * l->inputs, l->outputs);
+}
+
+size_t conv_matrices_bytes(const conv_layer *l) {
+    return header_bytes(l) + (size_t)l->groups * matrix_bytes(l);
+}
+
+void conv_matrices_pack(const conv_layer *l, const float *weights, void *packed) {
+    conv_matrices *m = packed;
+    m->count = l->groups;
+    m->taps = window_tap_count(&l->window);
+    bool exact = l->all_of_constant && m->taps == conv_full_taps(l);
+    for (int64_t group = 0; group < l->groups; group++) {
+        gemm_b *b = &m->groups[group];
+        *b = gemm_b_init((char *)packed + header_bytes(l) + (size_t)group * matrix_bytes(l),
+                         m->taps * l->inputs, l->outputs);
+        conv_fill(l, weights + group * l->outputs * l->inputs * conv_full_taps(l), b, 1);
+        if (l->packed_variant) {
+            gemm_b_tune(b, l->tuning);
+        }
+        exact = exact && gemm_b_is_exact(b);
+    }
+    m->source = exact ? (float *)weights : NULL;
+}
+
+static bool holds_all(const void *form) {
+    return ((const conv_matrices *)form)->source != NULL;
+}
+
+/* Transposes `count` matrices [taps, inputs] in place, since restoring cannot ask for memory. Each
+ * cycle of the permutation is turned once, from its least member. */
+static void put_taps_last(float *weights, int64_t count, int64_t taps, int64_t inputs) {
+    int64_t size = taps * inputs;
+    for (int64_t start = 1; start < size - 1; start++) {
+        int64_t member = start;
+        do {
+            member = member % inputs * taps + member / inputs;
+        } while (member > start);
+        for (int64_t to = start % inputs * taps + start / inputs; member == start && to != start;
+             to = to % inputs * taps + to / inputs) {
+            for (float *w = weights; w < weights + count * size; w += size) {
+                float displaced = w[to];
+                w[to] = w[start];
+                w[start] = displaced;
+            }
+        }
+    }
+}
+
+static void restore(const void *form) {
+    const conv_matrices *m = form;
+    int64_t depth = m->groups->depth, outputs = m->groups->columns;
+    for (int64_t group = 0; group < m->count; group++) {
+        gemm_b_unpack(&m->groups[group], m->source + group * outputs * depth, 1, depth);
+    }
+    put_taps_last(m->source, m->count * outputs, m->taps, depth / m->taps);
+}
+
+const packing conv_matrices_packing = {conv_build_packed, slab_free, holds_all, restore};

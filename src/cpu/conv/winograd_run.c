@@ -1,0 +1,397 @@
+/* Takes a batch of tiles through the transforms and the products while it is in the cache. */
+
+#include "cpu/conv/winograd.h"
+#include "kernels/lookahead.h"
+#include "kernels/tally.h"
+#include "kernels/unary.h"
+
+typedef struct batch {
+    const conv_job *job;
+    const conv_layer *layer;
+    const winograd_plan *plan;
+    char *scratch;
+    interval tiles;
+    int64_t group;
+    int64_t suspects; /* outputs for the fallback, listed in the scratch */
+    lookahead *ahead;
+} batch;
+
+/* Neighbouring tiles of one line. */
+typedef struct strip {
+    int64_t image, row, column; /* of its first output; each plane of a volume is an image */
+    int64_t tiles;
+    int64_t rows, columns; /* the outputs that exist; perhaps none */
+} strip;
+
+/* The steps of `dilation` from `first` that lie in [0, size). */
+static interval steps_within(int64_t first, int64_t dilation, int64_t size) {
+    int64_t begin = first < 0 ? ceil_div(-first, dilation) : 0;
+    return (interval){
+        begin, max_i64(begin, dilation == 1 ? size - first : ceil_div(size - first, dilation))};
+}
+
+static strip strip_at(const winograd_plan *p, int64_t tile, int64_t end) {
+    const window_axis *down = &p->rows.window, *across = &p->columns.window;
+    int64_t line = tile / p->line_tiles, place = tile % p->line_tiles;
+    int64_t band = line / across->dilation, sheet = band / p->rows.tiles;
+    strip s = {
+        .image = sheet / down->dilation,
+        .row = band % p->rows.tiles * p->rows.tile * down->dilation + sheet % down->dilation,
+        .column = place * p->columns.tile * across->dilation + line % across->dilation,
+        .tiles = min_i64(p->line_tiles - place, end - tile),
+    };
+    s.rows = min_i64(steps_within(s.row, down->dilation, down->output).end, p->rows.tile);
+    s.columns = min_i64(steps_within(s.column, across->dilation, across->output).end,
+                        s.tiles * p->columns.tile);
+    return s;
+}
+
+static winograd_strip inputs_of(const batch *b, const strip *s) {
+    const tiled_axis *down = &b->plan->rows, *across = &b->plan->columns;
+    int64_t row = s->row - down->window.pad_before, column = s->column - across->window.pad_before;
+    const window_axis *planes = &b->plan->planes;
+    int64_t plane = s->image % planes->output, area = down->window.input * across->window.input;
+    interval taps = window_taps(planes, plane);
+    int64_t image = s->image / planes->output * planes->input +
+                    (taps.begin < taps.end ? window_input_at(planes, plane, taps.begin) : 0);
+    int64_t pixel = image * area + row * down->input_step + column * across->input_step;
+    int64_t pitch = b->layer->x_pitch;
+    return (winograd_strip){
+        .start = pixel * pitch + b->group * b->layer->inputs,
+        .row_step = down->window.dilation * down->input_step * pitch,
+        .column_step = across->window.dilation * across->input_step * pitch,
+        .rows = taps.begin < taps.end ? steps_within(row, down->window.dilation, down->window.input)
+                                      : (interval){0},
+        .columns = steps_within(column, across->window.dilation, across->window.input),
+        .planes = taps,
+        .plane_step = taps.end - taps.begin > 1 ? planes->dilation * area * pitch : 0,
+    };
+}
+
+static winograd_strip outputs_of(const batch *b, const strip *s, int64_t pitch, int64_t channel) {
+    const tiled_axis *down = &b->plan->rows, *across = &b->plan->columns;
+    int64_t pixel = s->image * down->window.output * across->window.output +
+                    s->row * down->output_step + s->column * across->output_step;
+    return (winograd_strip){
+        .start = pixel * pitch + channel,
+        .row_step = down->window.dilation * down->output_step * pitch,
+        .column_step = across->window.dilation * across->output_step * pitch,
+        .rows = {0, s->rows},
+        .columns = {0, s->columns},
+    };
+}
+
+static const winograd_weights *weights_of(const batch *b) {
+    return b->job->packed;
+}
+
+/* ---- The guard and its fallback ---- */
+
+static void find_suspects(batch *b, const strip *s, const float *x, const winograd_strip *inputs) {
+    const winograd_plan *p = b->plan;
+    winograd_shape shape = winograd_shape_of(p->scheme);
+    winograd_guard guard = {
+        .shape = shape,
+        .x = x,
+        .inputs = *inputs,
+        .importance = weights_of(b)->importance + b->group * b->layer->inputs,
+        .channels = b->layer->inputs,
+        .taps = p->columns.window.size - (b->layer->unread_inputs > 0),
+        .reach = p->chunks * shape.taps + shape.outputs - 1,
+        .rows = s->rows,
+        .columns = s->columns,
+        .scratch = (float *)(b->scratch + p->guard_at),
+    };
+    int64_t *list = (int64_t *)(b->scratch + p->suspects_at) + b->suspects;
+    int64_t found = KERNELS(winograd_kernels)->suspects(&guard, list);
+    winograd_strip pixels = outputs_of(b, s, 1, 0);
+    for (int64_t i = 0; i < found; i++) {
+        list[i] = pixels.start + list[i] / s->columns * pixels.row_step +
+                  list[i] % s->columns * pixels.column_step;
+    }
+    b->suspects += found;
+}
+
+/* Copies an output's window in the order of the weights: [channels, taps]. */
+static void gather_window(const batch *b, int64_t pixel, float *to) {
+    const conv_layer *l = b->layer;
+    const window_geometry *g = &l->window;
+    int64_t taps = window_tap_count(g), outputs = window_output_count(g), position[MAX_SPATIAL];
+    window_position(g, pixel % outputs, position);
+    for (int64_t tap = 0; tap < taps; tap++) {
+        int64_t input = pixel / outputs, span = taps;
+        bool exists = true;
+        for (int i = 0; i < g->rank; i++) {
+            span /= g->axes[i].size;
+            int64_t at = window_input_at(&g->axes[i], position[i], tap / span % g->axes[i].size);
+            exists &= at >= 0 && at < g->axes[i].input;
+            input = input * g->axes[i].input + at;
+        }
+        int64_t start = input * l->x_pitch + b->group * l->inputs;
+        int64_t read = exists ? l->inputs - (tap + 1 == taps ? l->unread_inputs : 0) : 0;
+        for (int64_t c = 0; c < l->inputs; c++) {
+            to[c * taps + tap] = c < read ? b->job->x[start + c] : 0;
+        }
+    }
+}
+
+/* Computes outputs directly. The original weights are the left operand, and need no packing. */
+static void compute_directly(const batch *b, const int64_t *pixels, int64_t count,
+                             interval channels) {
+    const conv_job *job = b->job;
+    const conv_layer *l = b->layer;
+    int64_t depth = l->inputs * window_tap_count(&l->window);
+    char *memory = b->scratch + b->plan->outputs_at;
+    float *floats = (float *)(memory + gemm_b_bytes(depth, FALLBACK_PIXELS));
+    for (int64_t i = 0; i < count; i++) {
+        gather_window(b, pixels[i], floats + i * depth);
+    }
+    conv_activate_input(l, floats, count * depth);
+    gemm g = {
+        .rows = channels.end - channels.begin,
+        .a = {.data = job->weights + channels.begin * depth, .pitch = depth},
+        .b = gemm_b_pack(memory, depth, count, floats, 1, depth),
+        .out = floats,
+        .out_pitch = count,
+    };
+    gemm_block(&g, 0, g.rows, 0, count, b->scratch);
+    for (int64_t i = 0; i < count; i++) {
+        for (int64_t k = channels.begin; k < channels.end; k++) {
+            float sum = floats[(k - channels.begin) * count + i];
+            job->y[pixels[i] * l->y_pitch + k] = job->bias ? sum + job->bias[k] : sum;
+        }
+        conv_finish(job, pixels[i], 1, 1, channels);
+    }
+}
+
+static void redo_suspects(const batch *b, interval slabs) {
+    const int64_t *pixels = (const int64_t *)(b->scratch + b->plan->suspects_at);
+    int64_t first = b->group * b->layer->outputs;
+    interval channels = {first + winograd_slab(b->layer, slabs.begin).begin,
+                         first + winograd_slab(b->layer, slabs.end - 1).end};
+    for (int64_t i = 0; i < b->suspects; i += FALLBACK_PIXELS) {
+        int64_t count = min_i64(FALLBACK_PIXELS, b->suspects - i);
+        tally_fallback(count * (channels.end - channels.begin) * b->layer->inputs *
+                       window_tap_count(&b->layer->window));
+        compute_directly(b, pixels + i, count, channels);
+    }
+}
+
+/* ---- Looking ahead: the transforms would wait for memory, which is idle during the products ----
+ */
+
+static void expect_strip(const batch *b, const float *data, const winograd_strip *s, interval rows,
+                         int64_t columns, int64_t channels) {
+    columns = min_i64(columns, s->columns.end) - s->columns.begin;
+    for (int64_t row = max_i64(rows.begin, s->rows.begin); row < min_i64(rows.end, s->rows.end);
+         row++) {
+        int64_t at = s->start + row * s->row_step + s->columns.begin * s->column_step;
+        lookahead_add(b->ahead, data, at, s->column_step, columns, channels);
+    }
+}
+
+static void expect_outputs(const batch *b, interval channels) {
+    const conv_layer *l = b->layer;
+    int64_t first = b->group * l->outputs + channels.begin, count = channels.end - channels.begin;
+    for (int64_t tile = b->tiles.begin; tile < b->tiles.end;) {
+        strip s = strip_at(b->plan, tile, b->tiles.end);
+        winograd_strip y = outputs_of(b, &s, l->y_pitch, first);
+        expect_strip(b, b->job->y, &y, y.rows, s.columns, count);
+        if (b->job->residual && b->job->residual != b->job->x) {
+            winograd_strip residual = outputs_of(b, &s, l->residual_pitch, first);
+            expect_strip(b, b->job->residual, &residual, y.rows, s.columns, count);
+        }
+        tile += s.tiles;
+    }
+}
+
+static void expect_next_inputs(const batch *b) {
+    const winograd_plan *p = b->plan;
+    winograd_shape shape = winograd_shape_of(p->scheme);
+    int64_t end = min_i64(b->tiles.end + p->batch_tiles, p->tiles);
+    for (int64_t tile = b->tiles.end; tile < end;) {
+        strip s = strip_at(p, tile, end);
+        winograd_strip x = inputs_of(b, &s);
+        interval rows = {0, shape.square ? shape.points : 1};
+        expect_strip(b, b->job->x, &x, rows, s.tiles * shape.outputs + shape.taps,
+                     b->layer->inputs);
+        tile += s.tiles;
+    }
+}
+
+/* ---- The three stages ---- */
+
+/* Copies the inputs of a strip through their activation, and describes the copy instead. */
+static const float *activate(const batch *b, int64_t tiles, winograd_strip *inputs) {
+    winograd_shape shape = winograd_shape_of(b->plan->scheme);
+    int64_t width = tiles * shape.outputs + shape.taps - 1, channels = b->layer->inputs;
+    int64_t left = inputs->columns.begin, columns = min_i64(inputs->columns.end, width) - left;
+    int64_t end = min_i64(inputs->rows.end, shape.square ? shape.points : 1);
+    float *staged = (float *)(b->scratch + b->plan->staged_at);
+    for (int64_t row = inputs->rows.begin; row < end && columns > 0; row++) {
+        int64_t at = inputs->start + row * inputs->row_step + left * inputs->column_step;
+        KERNELS(unary_kernels)
+            ->apply(&b->layer->fusion.input_activation, staged + (row * width + left) * channels,
+                    channels, b->job->x + at, inputs->column_step, columns, channels);
+    }
+    *inputs = (winograd_strip){
+        0, width * channels, channels, inputs->rows, inputs->columns, inputs->planes};
+    return staged;
+}
+
+/* `place` is the first tile's, in the batch. */
+static void transform_strip(const batch *b, const float *x, winograd_strip inputs, int64_t place,
+                            int64_t tiles) {
+    const winograd_plan *p = b->plan;
+    int64_t channels = winograd_channels(b->layer, p);
+    float *data = (float *)(b->scratch + p->inputs_at);
+    if (p->lean) {
+        winograd_tiles to = {NULL, LEAN_CHANNELS, p->points * LEAN_CHANNELS, tiles, LEAN_CHANNELS};
+        for (int64_t c = 0; c < channels; c += LEAN_CHANNELS, inputs.start += LEAN_CHANNELS) {
+            to.data = data + c * p->points * p->batch_tiles + place * to.tile_pitch;
+            KERNELS(winograd_kernels)->input(p->scheme, x, &inputs, &to);
+        }
+        return;
+    }
+    winograd_tiles to = {data + place * channels, p->input_pitch, channels, tiles,
+                         b->layer->inputs};
+    for (int64_t plane = 0; plane < p->planes.size; plane++, to.data += to.channels) {
+        bool exists = plane >= inputs.planes.begin && plane < inputs.planes.end;
+        KERNELS(winograd_kernels)
+            ->input(p->scheme, x, exists ? &inputs : &(winograd_strip){0}, &to);
+        inputs.start += exists ? inputs.plane_step : 0;
+    }
+}
+
+static void transform_inputs(batch *b) {
+    const winograd_plan *p = b->plan;
+    int64_t end = b->tiles.end + p->chunks - 1;
+    for (int64_t tile = b->tiles.begin; tile < end;) {
+        strip s = strip_at(p, tile, end);
+        winograd_strip inputs = inputs_of(b, &s);
+        const float *x = conv_activates_input(b->layer) ? activate(b, s.tiles, &inputs) : b->job->x;
+        s.columns = min_i64(s.columns, (b->tiles.end - tile) * p->columns.tile);
+        if (s.rows > 0 && s.columns > 0) {
+            find_suspects(b, &s, x, &inputs);
+        }
+        transform_strip(b, x, inputs, tile - b->tiles.begin, s.tiles);
+        tile += s.tiles;
+    }
+}
+
+static void multiply_lean(const batch *b, int64_t slab) {
+    const conv_layer *l = b->layer;
+    const winograd_plan *p = b->plan;
+    interval channels = winograd_slab(l, slab);
+    KERNELS(winograd_kernels)
+        ->lean(&(winograd_lean){
+            .weights = weights_of(b)->taps + b->group * winograd_lean_floats(l, l->outputs) +
+                       winograd_lean_floats(l, channels.begin),
+            .inputs = (const float *)(b->scratch + p->inputs_at),
+            .channels = l->inputs,
+            .to = {(float *)(b->scratch + p->outputs_at), p->output_pitch, p->slab_channels,
+                   p->batch_tiles, channels.end - channels.begin},
+        });
+}
+
+static void multiply(const batch *b, int64_t slab, const void *after) {
+    const winograd_plan *p = b->plan;
+    const gemm_b *matrices = weights_of(b)->matrices + (b->group * p->slabs + slab) * p->points;
+    for (int64_t point = 0; point < p->points; point++) {
+        gemm g = {
+            .rows = b->tiles.end - b->tiles.begin,
+            .a = {.data = (const float *)(b->scratch + p->inputs_at) + point * p->input_pitch,
+                  .pitch = winograd_channels(b->layer, p)},
+            .b = matrices[point],
+            .out = (float *)(b->scratch + p->outputs_at) + point * p->output_pitch,
+            .out_pitch = p->slab_channels,
+            .upcoming = point + 1 < p->points ? matrices[point + 1].data : after,
+        };
+        lookahead_fetch(b->ahead, p->points - point);
+        gemm_block(&g, 0, g.rows, 0, g.b.columns, b->scratch);
+    }
+}
+
+static void transform_outputs(const batch *b, int64_t slab) {
+    const conv_job *job = b->job;
+    const conv_layer *l = b->layer;
+    const winograd_plan *p = b->plan;
+    interval channels = winograd_slab(l, slab);
+    channels.begin += b->group * l->outputs;
+    channels.end += b->group * l->outputs;
+    winograd_tiles from = {
+        .data = (float *)(b->scratch + p->outputs_at),
+        .point_pitch = p->output_pitch,
+        .tile_pitch = p->slab_channels,
+        .channels = channels.end - channels.begin,
+    };
+    winograd_output to = {.y = job->y, .bias = job->bias ? job->bias + channels.begin : NULL};
+    bool finished = conv_clamp_bounds(job, true, &to.low, &to.high);
+    to.residual = finished ? job->residual : NULL;
+    for (int64_t tile = b->tiles.begin; tile < b->tiles.end;) {
+        strip s = strip_at(p, tile, b->tiles.end);
+        from.count = ceil_div(s.columns, p->columns.tile);
+        to.y_strip = outputs_of(b, &s, l->y_pitch, channels.begin);
+        to.residual_strip = outputs_of(b, &s, l->residual_pitch, channels.begin);
+        KERNELS(winograd_kernels)->output(p->scheme, &from, &to);
+        winograd_strip pixels = outputs_of(b, &s, 1, 0);
+        for (int64_t row = 0; !finished && s.columns > 0 && row < s.rows; row++) {
+            conv_finish(job, pixels.start + row * pixels.row_step, pixels.column_step, s.columns,
+                        channels);
+        }
+        from.data += s.tiles * from.tile_pitch;
+        tile += s.tiles;
+    }
+}
+
+/* What a task most likely reads after one of its slabs, which are numbered through the groups. */
+static const void *weights_after(const batch *b, interval slabs, int64_t slab) {
+    if (slab + 1 == slabs.end && b->tiles.end == b->plan->tiles) {
+        return b->job->upcoming.data;
+    }
+    int64_t next = slab + 1 < slabs.end ? slab + 1 : slabs.begin;
+    return weights_of(b)->matrices[next * b->plan->points].data;
+}
+
+static interval tiles_of(const winograd_plan *p, int64_t index) {
+    interval units = share_of(p->tiles / p->unit, p->batches, index);
+    return (interval){units.begin * p->unit,
+                      index + 1 < p->batches ? units.end * p->unit : p->tiles};
+}
+
+static void run_task(void *context, int64_t task, int worker) {
+    const conv_job *job = context;
+    const conv_layer *l = job->layer;
+    const winograd_plan *p = l->plan;
+    batch b = {job, l, p, conv_worker_scratch(job, worker), tiles_of(p, task % p->batches)};
+    lookahead ahead;
+    b.ahead = &ahead;
+    interval mine = share_of(l->groups * p->slabs, p->slab_parts, task / p->batches);
+    for (b.group = mine.begin / p->slabs; b.group * p->slabs < mine.end; b.group++) {
+        int64_t first = b.group * p->slabs;
+        interval slabs = {max_i64(mine.begin - first, 0), min_i64(mine.end - first, p->slabs)};
+        b.suspects = 0;
+        transform_inputs(&b);
+        for (int64_t slab = slabs.begin; slab < slabs.end; slab++) {
+            lookahead_clear(&ahead);
+            if (p->looks_ahead) {
+                expect_outputs(&b, winograd_slab(l, slab));
+            }
+            if (p->looks_ahead && slab + 1 == slabs.end) {
+                expect_next_inputs(&b);
+            }
+            if (p->lean) {
+                multiply_lean(&b, slab);
+            } else {
+                multiply(&b, slab, weights_after(&b, mine, first + slab));
+            }
+            transform_outputs(&b, slab);
+        }
+        redo_suspects(&b, slabs);
+    }
+}
+
+void winograd_run(const conv_job *job, thread_pool *pool) {
+    const winograd_plan *p = job->layer->plan;
+    pool_run(pool, p->batches * p->slab_parts, run_task, (void *)job);
+}

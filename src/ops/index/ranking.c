@@ -1,0 +1,346 @@
+/* op_arg_extreme and op_top_k. */
+#include <math.h>
+#include <string.h>
+
+#include "kernels/cast.h"
+#include "kernels/reduce.h"
+#include "ops/index/indices.h"
+#include "ops/math/along.h"
+#include "ops/math/arithmetic.h"
+#include "ops/math/reduce.h"
+
+/* ---- Keys: integers that are ordered as the elements are, with NaN on top ---- */
+
+#define NAN_KEY INT64_MAX
+
+static int64_t float_key(double x) {
+    int64_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return isnan(x) ? NAN_KEY : x == 0 ? 0 : bits < 0 ? bits ^ INT64_MAX : bits;
+}
+
+static void load_keys(stage *keys, dtype type, const void *from, int64_t count) {
+    bool floats = dtype_is_float(type);
+    cast_row(floats ? SPRAT_F64 : SPRAT_I64, keys, type, from, count);
+    for (int64_t i = 0; (floats || type == SPRAT_U64) && i < count; i++) {
+        keys->i64[i] = floats ? float_key(keys->f64[i]) : keys->i64[i] ^ INT64_MIN;
+    }
+}
+
+/* Resolves the axis, unless the rank is unknown. */
+static status check_ranked(const fact *x, int *axis) {
+    if (!dtype_is_number(x->type)) {
+        return fail(SPRAT_ERROR_MODEL, "cannot rank %s", dtype_label(x->type).text);
+    }
+    return x->rank == RANK_UNKNOWN ? SPRAT_OK : axis_resolve(*axis, x->rank, axis);
+}
+
+/* ---- The position of the extreme ---- */
+
+enum { COLUMN_TILE = 512 };
+
+static status infer_arg_extreme(inference *c) {
+    const arg_extreme_attrs *attrs = c->attrs;
+    const fact *x = c->in[0];
+    fact *out = &c->out[0];
+    int axis = attrs->axis;
+    out->type = SPRAT_I64;
+    TRY(check_ranked(x, &axis));
+    if (x->rank == RANK_UNKNOWN) {
+        return SPRAT_OK;
+    }
+    out->rank = 0;
+    for (int i = 0; i < x->rank; i++) {
+        if (i != axis || attrs->keep_axis) {
+            out->shape[out->rank++] = i == axis ? dim_of(1) : x->shape[i];
+        }
+    }
+    if (dim_is(x->shape[axis], 0) && dim_less(dim_of(0), fact_count(out))) {
+        return fail(SPRAT_ERROR_SHAPE, "axis %d is empty, so it has no extreme", axis);
+    }
+    return SPRAT_OK;
+}
+
+static int map_arg_extreme_axis(const inference *c, int input, int axis, int output) {
+    (void)input, (void)output;
+    const arg_extreme_attrs *attrs = c->attrs;
+    return axis_beside(axis, 1U << axis_from_front(attrs->axis, c->in[0]->rank), attrs->keep_axis);
+}
+
+static void arrange_arg_extreme(step *s) {
+    view *x = &s->in[0];
+    int axis = axis_from_front(((const arg_extreme_attrs *)s->attrs)->axis, x->rank);
+    if (x->type != SPRAT_F32 || x->shape[axis] > INT32_MAX) {
+        put_innermost(x, axis);
+    }
+    arrange_like_input(s, 1U << axis);
+}
+
+static int64_t locate_by_keys(const arg_extreme_attrs *attrs, dtype type, const void *row,
+                              int64_t length) {
+    int64_t best = INT64_MIN, where = 0;
+    bool floats = dtype_is_float(type);
+    for (int64_t first = 0; first < length; first += STAGE_ELEMENTS) {
+        int64_t count = min_i64(STAGE_ELEMENTS, length - first);
+        stage keys;
+        load_keys(&keys, type, element_at(type, row, first), count);
+        for (int64_t i = 0; i < count; i++) {
+            int64_t key = keys.i64[i];
+            key = attrs->smallest && !(floats && key == NAN_KEY) ? ~key : key;
+            if (key > best || (key == best && attrs->last)) {
+                best = key;
+                where = first + i;
+            }
+        }
+    }
+    return where;
+}
+
+static void locate_extremes(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const step *s = context;
+    const arg_extreme_attrs *attrs = s->attrs;
+    const reduce_kernels *k = KERNELS(reduce_kernels);
+    const view *x = &s->in[0];
+    axis_split split = split_at_axis(x, attrs->axis);
+    int64_t *to = s->out[0].data, tiles = ceil_div(split.inner, COLUMN_TILE);
+    if (x->type == SPRAT_F32 && split.inner == 1) {
+        k->locate_in_rows(to + begin, (const float *)x->data + begin * split.length, end - begin,
+                          split.length, attrs->smallest, attrs->last);
+        return;
+    }
+    for (int64_t task = begin; task < end; task++) {
+        int64_t outer = task / tiles, column = task % tiles * COLUMN_TILE;
+        const void *from =
+            element_at(x->type, x->data, outer * split.length * split.inner + column);
+        if (x->type == SPRAT_F32) {
+            k->locate_in_columns(to + outer * split.inner + column, from, split.inner, split.length,
+                                 min_i64(COLUMN_TILE, split.inner - column), attrs->smallest,
+                                 attrs->last);
+        } else {
+            to[task] = locate_by_keys(attrs, x->type, from, split.length);
+        }
+    }
+}
+
+static status run_arg_extreme(const step *s, const run_context *c) {
+    axis_split split = split_at_axis(&s->in[0], ((const arg_extreme_attrs *)s->attrs)->axis);
+    pool_ranges(c->pool, split.outer * ceil_div(split.inner, COLUMN_TILE),
+                2 * split.length * min_i64(split.inner, COLUMN_TILE) + 32, locate_extremes,
+                (void *)s);
+    return SPRAT_OK;
+}
+
+const op op_arg_extreme = {
+    .name = "arg_extreme",
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .outputs = 1,
+    .attrs_size = sizeof(arg_extreme_attrs),
+    .fields = (const field[]){FIELD(arg_extreme_attrs, axis),
+                              FIELD(arg_extreme_attrs, smallest),
+                              FIELD(arg_extreme_attrs, last),
+                              FIELD(arg_extreme_attrs, keep_axis),
+                              {0}},
+    .infer = infer_arg_extreme,
+    .arrange = arrange_arg_extreme,
+    .run = run_arg_extreme,
+    .map_axis = map_arg_extreme_axis,
+};
+
+/* ---- The top k ----
+ * The best so far are kept sorted. What beats the worst of them is collected in a batch, which is
+ * then sorted and merged in. Merging is stable, which settles ties, and has no bad case. */
+
+static status infer_top_k(inference *c) {
+    const fact *x = c->in[0], *count = c->in[1];
+    int axis = ((const top_k_attrs *)c->attrs)->axis;
+    c->out[1].type = SPRAT_I64;
+    TRY(check_ranked(x, &axis));
+    dim k;
+    TRY(read_integer_operand(count, "k", &k));
+    if (x->rank == RANK_UNKNOWN) {
+        return SPRAT_OK;
+    }
+    if (dim_less(k, dim_of(0)) || dim_less(x->shape[axis], k)) {
+        return fail(SPRAT_ERROR_SHAPE, "k is %s, but axis %d has %s elements", dim_label(k).text,
+                    axis, dim_label(x->shape[axis]).text);
+    }
+    for (int i = 0; i < 2; i++) {
+        fact_copy_shape(&c->out[i], x);
+        c->out[i].shape[axis] = k;
+    }
+    return SPRAT_OK;
+}
+
+static int top_k_axis(const void *attrs, int rank) {
+    return axis_from_front(((const top_k_attrs *)attrs)->axis, rank);
+}
+
+static int map_top_k_axis(const inference *c, int input, int axis, int output) {
+    (void)output;
+    uint32_t along = 1U << top_k_axis(c->attrs, c->in[0]->rank);
+    return input == 0 ? axis_beside(axis, along, true) : AXIS_NONE;
+}
+
+static void arrange_top_k(step *s) {
+    put_innermost(&s->in[0], top_k_axis(s->attrs, s->in[0].rank));
+    arrange_like_input(s, 0);
+}
+
+enum { SMALL_K = 32 }; /* up to here a candidate goes straight to its place, with no batch */
+
+typedef struct candidate {
+    int64_t key, index; /* the larger key is the better */
+} candidate;
+
+typedef struct selection {
+    dtype type;
+    bool smallest;
+    int64_t length, k;
+    int64_t capacity; /* of each list; a batch is merged once it has k candidates */
+    size_t worker_bytes;
+} selection;
+
+static status prepare_top_k(step *s, arena *plan) {
+    selection *p = s->params = arena_new(plan, selection, 1);
+    if (!p) {
+        return fail_memory();
+    }
+    const view *x = &s->in[0];
+    int axis = top_k_axis(s->attrs, x->rank);
+    *p = (selection){x->type, ((const top_k_attrs *)s->attrs)->smallest, x->shape[axis],
+                     s->out[0].shape[axis]};
+    p->capacity = min_i64(p->length, p->k + STAGE_ELEMENTS);
+    p->worker_bytes = (size_t)round_up(3 * p->capacity * (int64_t)sizeof(candidate), CACHE_LINE);
+    s->scratch_bytes = p->worker_bytes * (size_t)(view_count(x) > p->length ? s->threads : 1);
+    return SPRAT_OK;
+}
+
+/* Keeps the best `limit`. On a tie, `a` goes first. */
+static void merge(candidate *to, int64_t limit, const candidate *a, int64_t a_count,
+                  const candidate *b, int64_t b_count) {
+    const candidate *a_end = a + a_count, *b_end = b + b_count;
+    const candidate *end = to + min_i64(limit, a_count + b_count);
+    while (to < end && a < a_end && b < b_end) {
+        ptrdiff_t from_b = b->key > a->key;
+        *to++ = a[(b - a) & -from_b]; /* a branch here would be missed half the time */
+        a += 1 - from_b;
+        b += from_b;
+    }
+    for (const candidate *rest = a < a_end ? a : b; to < end;) {
+        *to++ = *rest++;
+    }
+}
+
+/* Three lists of one allocation, which swap their roles. */
+typedef struct lists {
+    candidate *best, *batch, *spare;
+    int64_t best_count, batch_count;
+} lists;
+
+static void swap_lists(candidate **a, candidate **b) {
+    candidate *kept = *a;
+    *a = *b;
+    *b = kept;
+}
+
+static void merge_batch(lists *l, int64_t k) {
+    for (int64_t width = 1; width < l->batch_count; width *= 2) {
+        for (int64_t i = 0; i < l->batch_count; i += 2 * width) {
+            int64_t left = min_i64(width, l->batch_count - i);
+            int64_t right = min_i64(width, l->batch_count - i - left);
+            merge(l->spare + i, INT64_MAX, l->batch + i, left, l->batch + i + left, right);
+        }
+        swap_lists(&l->batch, &l->spare);
+    }
+    merge(l->spare, k, l->best, l->best_count, l->batch, l->batch_count);
+    swap_lists(&l->best, &l->spare);
+    l->best_count = min_i64(k, l->best_count + l->batch_count);
+    l->batch_count = 0;
+}
+
+static void offer(const selection *p, lists *l, int64_t key, int64_t index) {
+    key = p->smallest ? ~key : key;
+    if (l->best_count == p->k && key <= l->best[p->k - 1].key) {
+        return;
+    }
+    if (p->k > SMALL_K) {
+        l->batch[l->batch_count++] = (candidate){key, index};
+        return;
+    }
+    l->best_count += l->best_count < p->k;
+    candidate *place = l->best + l->best_count - 1;
+    for (; place > l->best && place[-1].key < key; place--) {
+        *place = place[-1];
+    }
+    *place = (candidate){key, index};
+}
+
+/* Offers some elements from `next` on, and returns where the rest begin. */
+static int64_t offer_some(const selection *p, lists *l, const void *row, int64_t next) {
+    stage s;
+    bool filling = l->best_count < p->k;
+    if (p->type == SPRAT_F32 && !filling) {
+        const float *x = row;
+        int64_t wanted = min_i64(p->k - l->batch_count, STAGE_ELEMENTS - LOCATE_SLACK);
+        int64_t found = KERNELS(reduce_kernels)
+                            ->locate_beyond(s.i64, wanted, x, &next, p->length,
+                                            x[l->best[p->k - 1].index], p->smallest);
+        for (int64_t i = 0; i < found; i++) {
+            offer(p, l, float_key(x[s.i64[i]]), s.i64[i]);
+        }
+        return next;
+    }
+    int64_t count = min_i64(STAGE_ELEMENTS, (filling ? p->k : p->length) - next);
+    load_keys(&s, p->type, element_at(p->type, row, next), count);
+    for (int64_t i = 0; i < count; i++) {
+        offer(p, l, s.i64[i], next + i);
+    }
+    return next + count;
+}
+
+static void select_rows(void *context, int64_t begin, int64_t end, int worker) {
+    const step *s = context;
+    const selection *p = s->params;
+    candidate *room = (candidate *)((char *)s->scratch + worker * p->worker_bytes);
+    size_t size = dtype_size(p->type);
+    for (int64_t r = begin; r < end; r++) {
+        const char *row = element_at(p->type, s->in[0].data, r * p->length);
+        lists l = {room, room + p->capacity, room + 2 * p->capacity};
+        for (int64_t next = 0; next < p->length;) {
+            next = offer_some(p, &l, row, next);
+            if (l.batch_count >= (next == p->length ? 1 : p->k)) {
+                merge_batch(&l, p->k);
+            }
+        }
+        char *values = element_at(p->type, s->out[0].data, r * p->k);
+        int64_t *indices = (int64_t *)s->out[1].data + r * p->k;
+        for (int64_t i = 0; i < p->k; i++) {
+            indices[i] = l.best[i].index;
+            memcpy(values + i * size, row + indices[i] * size, size);
+        }
+    }
+}
+
+static status run_top_k(const step *s, const run_context *c) {
+    const selection *p = s->params;
+    int64_t rows = view_count(&s->in[0]) / p->length;
+    pool_ranges(rows > 1 ? c->pool : NULL, rows, p->length + 500 * p->k, select_rows, (void *)s);
+    return SPRAT_OK;
+}
+
+const op op_top_k = {
+    .name = "top_k",
+    .min_inputs = 2,
+    .max_inputs = 2,
+    .outputs = 2,
+    .attrs_size = sizeof(top_k_attrs),
+    .fields = (const field[]){FIELD(top_k_attrs, axis), FIELD(top_k_attrs, smallest), {0}},
+    .value_inputs = 1U << 1,
+    .infer = infer_top_k,
+    .arrange = arrange_top_k,
+    .prepare = prepare_top_k,
+    .run = run_top_k,
+    .map_axis = map_top_k_axis,
+};

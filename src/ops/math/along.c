@@ -1,0 +1,54 @@
+#include "ops/math/along.h"
+
+axis_split split_at_axis(const view *v, int axis) {
+    axis = axis_from_front(axis, v->rank);
+    int64_t length = v->shape[axis];
+    if (length <= 1) { /* its stride means nothing */
+        return (axis_split){view_span(v, 0, axis) * view_span(v, axis + 1, v->rank), length, 1};
+    }
+    int64_t inner = v->strides[axis];
+    return (axis_split){view_count(v) / (length * inner), length, inner};
+}
+
+int axis_beside(int axis, uint32_t involved, bool kept) {
+    if (involved >> axis & 1) {
+        return AXIS_NONE;
+    }
+    return kept ? axis : axis - __builtin_popcount(involved & ((1U << axis) - 1));
+}
+
+void arrange_like_input(step *s, uint32_t dropped) {
+    view *x = &s->in[0];
+    int order[MAX_RANK], shorter[MAX_RANK], rank = 0;
+    view_order(x, order);
+    view_set_order(x, order);
+    for (int position = 0; position < x->rank; position++) {
+        int axis = axis_beside(order[position], dropped, false);
+        if (axis != AXIS_NONE) {
+            shorter[rank++] = axis;
+        }
+    }
+    for (int i = 0; i < s->output_count; i++) {
+        view_set_order(&s->out[i], s->out[i].rank == x->rank ? order : shorter);
+    }
+}
+
+status infer_floats_along(inference *c, int axis) {
+    const fact *x = c->in[0];
+    if (x->type != SPRAT_F32 && x->type != SPRAT_F64) {
+        return fail(SPRAT_ERROR_MODEL, "expected floats, but got %s", dtype_label(x->type).text);
+    }
+    fact_copy_shape(&c->out[0], x);
+    return x->rank == RANK_UNKNOWN ? SPRAT_OK : axis_resolve(axis, x->rank, &axis);
+}
+
+void put_innermost(view *x, int axis) {
+    int order[MAX_RANK], rank = 0;
+    view_order(x, order);
+    for (int position = 0; position < x->rank; position++) {
+        order[rank] = order[position];
+        rank += order[position] != axis;
+    }
+    order[rank] = axis;
+    view_set_order(x, order);
+}

@@ -1,0 +1,269 @@
+#include "ops/nn/pool.h"
+
+#include <math.h>
+
+#include "kernels/pooling.h"
+
+static status check_type(dtype type, bool max) {
+    bool byte = type == SPRAT_U8 || type == SPRAT_I8;
+    if (type == SPRAT_F32 || type == SPRAT_F64 || (max && byte)) {
+        return SPRAT_OK;
+    }
+    return fail(SPRAT_ERROR_UNSUPPORTED, "this pool does not take %s", dtype_label(type).text);
+}
+
+/* What pooling and finding the maxima share. */
+typedef struct pool_plan {
+    window_geometry window;
+    int64_t strides[MAX_SPATIAL];
+    int64_t channels, x_pitch, y_pitch;
+    int64_t list_size; /* each worker lists the taps of a window in its scratch */
+} pool_plan;
+
+typedef struct pool_job {
+    const step *step;
+    const pool_plan *plan;
+} pool_job;
+
+static void arrange(step *s) {
+    view_want_pixels(&s->in[0]);
+    view_set_channels_last(&s->out[0]);
+}
+
+static status prepare_window(step *s, const window *w, arena *plan) {
+    pool_plan *p = arena_new(plan, pool_plan, 1);
+    if (!p) {
+        return fail_memory();
+    }
+    p->window = window_resolve(w, &s->in[0], NULL, &s->out[0]);
+    p->channels = s->in[0].shape[1];
+    p->x_pitch = view_pixel_pitch(&s->in[0]);
+    p->y_pitch = view_pixel_pitch(&s->out[0]);
+    window_input_strides(&p->window, p->x_pitch, p->strides);
+    p->list_size = round_up(window_most_taps(&p->window) + 1, CACHE_LINE / sizeof(int64_t));
+    s->params = p;
+    s->scratch_bytes = (size_t)(p->list_size * s->threads) * sizeof(int64_t);
+    return SPRAT_OK;
+}
+
+static void run_pixels(const step *s, thread_pool *pool, range_fn *fn) {
+    const pool_plan *p = s->params;
+    int64_t pixels = s->out[0].shape[0] * window_output_count(&p->window);
+    int64_t pixel_cost = (window_most_taps(&p->window) / 2 + 1) * p->channels;
+    pool_long_ranges(pool, pixels, pixel_cost, fn, &(pool_job){s, p});
+}
+
+/* ---- Pooling ---- */
+
+static status infer_pool(inference *c) {
+    const pool_attrs *a = c->attrs;
+    TRY(check_type(c->in[0]->type, a->kind == POOL_MAX));
+    return window_infer(&a->window, c->in[0], NULL, &c->out[0]);
+}
+
+static status prepare_pool(step *s, arena *plan) {
+    return prepare_window(s, &((const pool_attrs *)s->attrs)->window, plan);
+}
+
+static void pool_doubles(const pooling_run *r, bool max) {
+    for (int64_t p = 0; p < r->pixels; p++) {
+        for (int64_t c = 0; c < r->channels; c++) {
+            double total = max ? -INFINITY : 0.0;
+            for (int64_t t = 0; t < r->taps; t++) {
+                double item = ((const double *)r->x)[p * r->x_step + r->offsets[t] + c];
+                if (!max) {
+                    total += item;
+                } else if (item > total || isnan(item)) {
+                    total = item;
+                }
+            }
+            ((double *)r->y)[p * r->y_step + c] = total / r->divisor;
+        }
+    }
+}
+
+static void max_f64(const pooling_run *r) {
+    pool_doubles(r, true);
+}
+
+static void sum_f64(const pooling_run *r) {
+    pool_doubles(r, false);
+}
+
+static pooling_fn *choose_kernel(dtype type, pool_kind kind) {
+    const pooling_kernels *k = KERNELS(pooling_kernels);
+    switch (type) {
+    case SPRAT_U8:
+        return k->max_u8;
+    case SPRAT_I8:
+        return k->max_i8;
+    case SPRAT_F64:
+        return kind == POOL_MAX ? max_f64 : sum_f64;
+    default:
+        return kind == POOL_MAX ? k->max_f32 : k->sum_f32;
+    }
+}
+
+static double taps_within_pads(const window_geometry *g, const int64_t *position) {
+    double count = 1;
+    for (int i = 0; i < g->rank; i++) {
+        window_axis padded = g->axes[i];
+        padded.input += padded.pad_before + padded.pad_after;
+        padded.pad_before = 0;
+        count *= (double)window_taps(&padded, position[i]).end;
+    }
+    return count;
+}
+
+static double divisor_of(pool_kind kind, const window_geometry *g, const int64_t *position,
+                         int64_t taps) {
+    if (taps == 0 || kind == POOL_MAX || kind == POOL_SUM) {
+        return 1;
+    }
+    return kind == POOL_AVERAGE ? (double)taps : taps_within_pads(g, position);
+}
+
+static void pool_pixels(void *context, int64_t begin, int64_t end, int worker) {
+    const pool_job *job = context;
+    const step *s = job->step;
+    const pool_plan *p = job->plan;
+    const window_geometry *g = &p->window;
+    pool_kind kind = ((const pool_attrs *)s->attrs)->kind;
+    pooling_fn *kernel = choose_kernel(s->in[0].type, kind);
+    int64_t unit = (int64_t)dtype_size(s->in[0].type);
+    int64_t *offsets = (int64_t *)s->scratch + worker * p->list_size;
+    int64_t outputs = window_output_count(g), image_size = window_input_count(g) * p->x_pitch;
+    while (begin < end) {
+        int64_t position[MAX_SPATIAL];
+        pooling_run r = {
+            .y = (char *)s->out[0].data + begin * p->y_pitch * unit,
+            .x = (const char *)s->in[0].data + begin / outputs * image_size * unit,
+            .pixels = window_run(g, begin % outputs, end - begin, position),
+            .channels = p->channels,
+            .y_step = p->y_pitch,
+            .offsets = offsets,
+        };
+        r.x_step = r.pixels > 1 ? g->axes[g->rank - 1].stride * p->x_pitch : 0;
+        r.taps = window_list(g, position, p->strides, offsets, NULL);
+        r.divisor = divisor_of(kind, g, position, r.taps);
+        begin += r.pixels;
+        if (r.x_step == r.channels && r.y_step == r.channels) {
+            /* One long pixel fills the vectors, however few the channels are. */
+            r.channels *= r.pixels;
+            r.pixels = 1;
+        }
+        kernel(&r);
+    }
+}
+
+static status run_pool(const step *s, const run_context *c) {
+    run_pixels(s, c->pool, pool_pixels);
+    return SPRAT_OK;
+}
+
+static int map_axis(const inference *c, int input, int axis, int output) {
+    (void)input;
+    (void)output;
+    return window_map_axis(&((const pool_attrs *)c->attrs)->window, NULL, axis, true);
+}
+
+static const char *const kind_names[] = {"max", "sum", "average", "average_with_padding", NULL};
+
+const op op_pool = {
+    .name = "pool",
+    .flags = OP_PITCHED_CHANNELS,
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .outputs = 1,
+    .attrs_size = sizeof(pool_attrs),
+    .fields = (const field[]){WINDOW_FIELDS(pool_attrs),
+                              ENUM_FIELD(pool_attrs, kind, kind_names),
+                              {NULL}},
+    .infer = infer_pool,
+    .arrange = arrange,
+    .prepare = prepare_pool,
+    .run = run_pool,
+    .map_axis = map_axis,
+};
+
+/* ---- Where the maxima are ---- */
+
+static status infer_argmax(inference *c) {
+    const pool_argmax_attrs *a = c->attrs;
+    c->out[0].type = SPRAT_I64;
+    TRY(check_type(c->in[0]->type, true));
+    return window_infer(&a->window, c->in[0], NULL, &c->out[0]);
+}
+
+static status prepare_argmax(step *s, arena *plan) {
+    return prepare_window(s, &((const pool_argmax_attrs *)s->attrs)->window, plan);
+}
+
+static int64_t first_maximum(const view *x, int64_t start, const int64_t *offsets, int64_t taps) {
+    int64_t best = 0;
+    double largest = -INFINITY;
+    for (int64_t t = 0; t < taps && !isnan(largest); t++) {
+        int64_t at = start + offsets[t];
+        double item =
+            x->type == SPRAT_F32 ? ((const float *)x->data)[at] : element_f64(x->type, x->data, at);
+        if (item > largest || isnan(item)) {
+            largest = item;
+            best = t;
+        }
+    }
+    return best;
+}
+
+static int64_t column_major_index(const window_geometry *g, int64_t pixel) {
+    int64_t index = 0;
+    for (int i = g->rank - 1; i >= 0; i--) {
+        index = index * g->axes[i].input + pixel % g->axes[i].input;
+        pixel /= g->axes[i].input;
+    }
+    return index;
+}
+
+static void argmax_pixels(void *context, int64_t begin, int64_t end, int worker) {
+    const pool_job *job = context;
+    const step *s = job->step;
+    const pool_plan *p = job->plan;
+    const window_geometry *g = &p->window;
+    bool column_major = ((const pool_argmax_attrs *)s->attrs)->column_major;
+    int64_t *offsets = (int64_t *)s->scratch + worker * p->list_size;
+    int64_t inputs = window_input_count(g), outputs = window_output_count(g);
+    for (int64_t pixel = begin; pixel < end; pixel++) {
+        int64_t image = pixel / outputs, position[MAX_SPATIAL];
+        window_position(g, pixel % outputs, position);
+        int64_t taps = window_list(g, position, p->strides, offsets, NULL);
+        int64_t *y = (int64_t *)s->out[0].data + pixel * p->y_pitch;
+        for (int64_t c = 0; c < p->channels; c++) {
+            y[c] = -1;
+            if (taps > 0) {
+                int64_t start = image * inputs * p->x_pitch + c;
+                int64_t at = offsets[first_maximum(&s->in[0], start, offsets, taps)] / p->x_pitch;
+                y[c] = (image * p->channels + c) * inputs +
+                       (column_major ? column_major_index(g, at) : at);
+            }
+        }
+    }
+}
+
+static status run_argmax(const step *s, const run_context *c) {
+    run_pixels(s, c->pool, argmax_pixels);
+    return SPRAT_OK;
+}
+
+const op op_pool_argmax = {
+    .name = "pool_argmax",
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .outputs = 1,
+    .attrs_size = sizeof(pool_argmax_attrs),
+    .fields = (const field[]){WINDOW_FIELDS(pool_argmax_attrs),
+                              FIELD(pool_argmax_attrs, column_major),
+                              {NULL}},
+    .infer = infer_argmax,
+    .arrange = arrange,
+    .prepare = prepare_argmax,
+    .run = run_argmax,
+};

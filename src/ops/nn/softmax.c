@@ -1,0 +1,109 @@
+#include <math.h>
+
+#include "kernels/norm.h"
+#include "ops/math/along.h"
+#include "ops/nn/norm.h"
+
+enum { COLUMN_TILE = 64, ELEMENT_COST = 6 };
+
+static status infer_softmax(inference *c) {
+    return infer_floats_along(c, ((const softmax_attrs *)c->attrs)->axis);
+}
+
+static int map_softmax_axis(const inference *c, int input, int axis, int output) {
+    (void)input, (void)output;
+    int along = axis_from_front(((const softmax_attrs *)c->attrs)->axis, c->in[0]->rank);
+    return axis_beside(axis, 1U << along, true);
+}
+
+static void arrange_softmax(step *s) {
+    arrange_like_input(s, 0);
+}
+
+typedef struct softmax_job {
+    axis_split split;
+    void *to;
+    const void *from;
+    bool log;
+} softmax_job;
+
+static void softmax_f64(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const softmax_job *job = context;
+    int64_t pitch = job->split.inner, span = job->split.length * pitch;
+    for (int64_t line = begin; line < end; line++) {
+        int64_t offset = line / pitch * span + line % pitch;
+        const double *x = (const double *)job->from + offset;
+        double *y = (double *)job->to + offset, largest = -INFINITY, sum = 0;
+        for (int64_t i = 0; i < span; i += pitch) {
+            largest = fmax(largest, x[i]);
+        }
+        double peaks = 0; /* counted apart, so that the logarithm keeps a tiny sum */
+        for (int64_t i = 0; i < span; i += pitch) {
+            double below = x[i] - largest;
+            peaks += below == 0;
+            sum += below == 0 ? 0 : exp(below);
+        }
+        double divisor = job->log ? log1p(sum + (peaks - 1)) : sum + peaks;
+        for (int64_t i = 0; i < span; i += pitch) {
+            y[i] = job->log ? x[i] - largest - divisor : exp(x[i] - largest) / divisor;
+        }
+    }
+}
+
+static void softmax_rows(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const softmax_job *job = context;
+    const norm_kernels *k = KERNELS(norm_kernels);
+    int64_t offset = begin * job->split.length;
+    k->softmax_rows((float *)job->to + offset, (const float *)job->from + offset, end - begin,
+                    job->split.length, job->log);
+}
+
+static void softmax_columns(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const softmax_job *job = context;
+    const norm_kernels *k = KERNELS(norm_kernels);
+    int64_t length = job->split.length, inner = job->split.inner;
+    int64_t tiles = ceil_div(inner, COLUMN_TILE);
+    for (int64_t task = begin; task < end; task++) {
+        int64_t column = task % tiles * COLUMN_TILE;
+        int64_t offset = task / tiles * length * inner + column;
+        k->softmax_columns((float *)job->to + offset, (const float *)job->from + offset, inner,
+                           length, min_i64(COLUMN_TILE, inner - column), job->log);
+    }
+}
+
+static status run_softmax(const step *s, const run_context *c) {
+    const softmax_attrs *attrs = s->attrs;
+    axis_split split = split_at_axis(&s->in[0], attrs->axis);
+    softmax_job job = {split, s->out[0].data, s->in[0].data, attrs->log};
+    int64_t line_cost = split.length * ELEMENT_COST;
+    if (s->in[0].type == SPRAT_F64) {
+        pool_ranges(c->pool, split.outer * split.inner, 16 * line_cost, softmax_f64, &job);
+    } else if (split.inner == 1) {
+        pool_ranges(c->pool, split.outer, line_cost, softmax_rows, &job);
+    } else {
+        pool_ranges(c->pool, split.outer * ceil_div(split.inner, COLUMN_TILE),
+                    line_cost * min_i64(split.inner, COLUMN_TILE), softmax_columns, &job);
+    }
+    return SPRAT_OK;
+}
+
+const op op_softmax = {
+    .name = "softmax",
+    .flags = OP_IN_PLACE,
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .outputs = 1,
+    .attrs_size = sizeof(softmax_attrs),
+    .fields = (const field[]){FIELD(softmax_attrs, axis), FIELD(softmax_attrs, log), {0}},
+    .infer = infer_softmax,
+    .arrange = arrange_softmax,
+    .run = run_softmax,
+    .map_axis = map_softmax_axis,
+};
+
+value *emit_softmax(builder *b, value *x, int axis) {
+    return emit(b, &op_softmax, &(softmax_attrs){.axis = axis}, INPUTS(x));
+}

@@ -1,0 +1,124 @@
+#include "ops/text/cast_text.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <float.h>
+#include <inttypes.h>
+#include <locale.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ops/math/arithmetic.h"
+
+enum { NUMBER_TEXT = 40 };
+
+/* Gives this thread the "C" locale. The result, for leave_locale(), is 0 on failure. */
+static locale_t enter_plain_locale(void) {
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    return plain ? uselocale(plain) : (locale_t)0;
+}
+
+static void leave_locale(locale_t previous) {
+    freelocale(uselocale(previous));
+}
+
+static int format_float(char *out, double x, bool wide) {
+    if (!isfinite(x)) {
+        return snprintf(out, NUMBER_TEXT, "%s", isnan(x) ? "NaN" : x > 0 ? "INF" : "-INF");
+    }
+    /* "%g" drops the zeros at the end, so fewer digits than these need no try of their own. */
+    for (int digits = wide ? DBL_DIG : FLT_DIG;; digits++) {
+        int size = snprintf(out, NUMBER_TEXT, "%.*g", digits, x);
+        if (digits == DBL_DECIMAL_DIG || (wide ? strtod(out, NULL) : strtof(out, NULL)) == x) {
+            return size;
+        }
+    }
+}
+
+static int format_number(char *out, dtype type, const void *element) {
+    if (dtype_is_float(type)) {
+        double x;
+        cast_row(SPRAT_F64, &x, type, element, 1);
+        return format_float(out, x, type == SPRAT_F64);
+    }
+    int64_t x;
+    cast_row(SPRAT_I64, &x, type, element, 1);
+    return type == SPRAT_U64 ? snprintf(out, NUMBER_TEXT, "%" PRIu64, (uint64_t)x)
+                             : snprintf(out, NUMBER_TEXT, "%" PRId64, x);
+}
+
+status cast_to_text(sprat_string *to, dtype type, const void *from, int64_t count, arena *heap) {
+    locale_t previous = enter_plain_locale();
+    if (!previous) {
+        return fail_memory();
+    }
+    status result = SPRAT_OK;
+    for (int64_t i = 0; i < count && result == SPRAT_OK; i++) {
+        char digits[NUMBER_TEXT];
+        size_t size = (size_t)format_number(digits, type, element_at(type, from, i));
+        to[i] = (sprat_string){arena_text(heap, digits, size), size};
+        result = to[i].data ? SPRAT_OK : fail_memory();
+    }
+    leave_locale(previous);
+    return result;
+}
+
+/* Whether a conversion that stopped at `stop` read something, and left nothing but spaces. */
+static bool read_all(const char *start, const char *stop, const char *end) {
+    if (stop == start) {
+        return false;
+    }
+    while (stop < end && isspace((unsigned char)*stop)) {
+        stop++;
+    }
+    return stop == end;
+}
+
+/* Integers are read as such, since a double cannot hold them all. */
+static bool parse_number(dtype type, void *to, const char *start, size_t size,
+                         cast_options options) {
+    char *stop;
+    if (dtype_is_integer(type)) {
+        errno = 0;
+        int64_t x =
+            strchr(start, '-') ? strtoll(start, &stop, 10) : (int64_t)strtoull(start, &stop, 10);
+        if (errno == 0 && read_all(start, stop, start + size)) {
+            cast_row(type, to, SPRAT_I64, &x, 1);
+            return true;
+        }
+    }
+    double x = type == SPRAT_F32 ? strtof(start, &stop) : strtod(start, &stop);
+    cast_row_with(type, to, SPRAT_F64, &x, 1, options);
+    return read_all(start, stop, start + size);
+}
+
+/* Shows the start of a string, without its control characters. */
+static status refuse_string(char *string, size_t size, int64_t index) {
+    int shown = size < NUMBER_TEXT ? (int)size : NUMBER_TEXT;
+    for (int i = 0; i < shown; i++) {
+        string[i] = isprint((unsigned char)string[i]) ? string[i] : (char)'?';
+    }
+    return fail(SPRAT_ERROR_SHAPE, "element %" PRId64 ", \"%.*s\", is not a number", index, shown,
+                string);
+}
+
+status cast_from_text(dtype type, void *to, const sprat_string *from, int64_t count,
+                      cast_options options, arena *heap) {
+    locale_t previous = enter_plain_locale();
+    if (!previous) {
+        return fail_memory();
+    }
+    status result = SPRAT_OK;
+    for (int64_t i = 0; i < count && result == SPRAT_OK; i++) {
+        char *ended = arena_text(heap, from[i].size ? from[i].data : "", from[i].size);
+        if (!ended) {
+            result = fail_memory();
+        } else if (!parse_number(type, element_at(type, to, i), ended, from[i].size, options)) {
+            result = refuse_string(ended, from[i].size, i);
+        }
+    }
+    leave_locale(previous);
+    return result;
+}
