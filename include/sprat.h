@@ -57,7 +57,7 @@ SPRAT_API const char *sprat_last_error(void);
 SPRAT_API const char *sprat_version(void);
 
 /* The kernels in use: "portable", "avx2", "avx512" or "neon". The environment variable SPRAT_ISA,
- * read once, forces a lower set than the CPU's best. */
+ * read once, forces a lower set than the CPU's best, or turns extensions and formats on and off. */
 SPRAT_API const char *sprat_isa(void);
 
 /* ---- Limits --------------------------------------------------------------------------------- */

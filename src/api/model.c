@@ -8,7 +8,7 @@
 #include "base/cpu.h"
 #include "base/digest.h"
 #include "base/recycle.h"
-#include "cpu/lower.h"
+#include "cpu/backend.h"
 #include "passes/simplify/simplify.h"
 
 static void source_release(model_source *source) {
@@ -67,8 +67,9 @@ static status fill_graph(const sprat_model *m, sprat_stage stage, bool tied, gra
     if (!inputs || !wanted || !outputs) {
         return fail_memory();
     }
-    g->fast = m->source->precision == SPRAT_PRECISION_FAST;
-    g->plain = m->source->plain;
+    g->target = (graph_target){.backend = &cpu_backend,
+                               .fast = m->source->precision == SPRAT_PRECISION_FAST,
+                               .plain = m->source->plain};
     builder b = {.graph = g};
     for (size_t i = 0; i < original->inputs.count; i++) {
         inputs[i] = add_input(&b, m->source, i, tied);
@@ -89,13 +90,13 @@ static status fill_graph(const sprat_model *m, sprat_stage stage, bool tied, gra
     g->fingerprint = m->source->fingerprint;
     graph_prune(g);
     if (stage >= SPRAT_STAGE_SIMPLIFIED) {
-        TRY(g->plain ? keep_intermediates_wide(g) : simplify(g));
+        TRY(g->target.plain ? keep_intermediates_wide(g) : simplify(g));
     }
     if (stage < SPRAT_STAGE_LOWERED) {
         return SPRAT_OK;
     }
     TRY(expose_delays(g, delays));
-    return g->plain ? SPRAT_OK : lower(g);
+    return g->target.plain ? SPRAT_OK : g->target.backend->lower(g);
 }
 
 static status make_graph(const sprat_model *m, sprat_stage stage, bool tied, graph **result,

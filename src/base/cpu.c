@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,6 +16,11 @@
 static cpu_info info = {.l1_bytes = 32 << 10, .l2_bytes = 512 << 10};
 static isa best_isa;
 static atomic_bool detected;
+
+enum { MOST_WORDS = 32 };
+static char setting[512]; /* SPRAT_ISA, cut into words */
+static const char *words[MOST_WORDS];
+static int word_count;
 
 const char *isa_name(isa set) {
     static const char *const names[ISA_COUNT] = {"portable", "avx2", "avx512", "neon"};
@@ -45,23 +51,28 @@ static void detect_caches(bool amd) {
     }
 }
 
-static void detect_features(void) {
+static isa detect_isa(void) {
     __builtin_cpu_init();
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-        __builtin_cpu_supports("bmi2") && (cpuid(1, 0).c & bit_F16C)) {
-        info.isa = ISA_AVX2;
-        info.vnni = (cpuid(7, 1).a & bit_AVXVNNI) != 0;
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
+        !__builtin_cpu_supports("bmi2") || !(cpuid(1, 0).c & bit_F16C)) {
+        return ISA_PORTABLE;
     }
 #ifndef SPRAT_WITHOUT_AVX512
-    if (info.isa == ISA_AVX2 && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-        info.isa = ISA_AVX512;
-        info.vnni = __builtin_cpu_supports("avx512vnni") != 0;
-        info.bf16 = __builtin_cpu_supports("avx512bf16") != 0;
-        info.vbmi = __builtin_cpu_supports("avx512vbmi") != 0;
-        info.vpopcnt = __builtin_cpu_supports("avx512vpopcntdq") != 0;
+    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512vl")) {
+        return ISA_AVX512;
     }
 #endif
+    return ISA_AVX2;
+}
+
+static void detect_extensions(void) {
+    if (info.isa == ISA_AVX2) {
+        info.vnni = (cpuid(7, 1).a & bit_AVXVNNI) != 0;
+    } else if (info.isa == ISA_AVX512) {
+        info.vnni = __builtin_cpu_supports("avx512vnni") != 0;
+        info.vpopcnt = __builtin_cpu_supports("avx512vpopcntdq") != 0;
+    }
     bool amd = __builtin_cpu_is("amd") != 0;
     info.separate_add_pipes = amd && info.isa != ISA_PORTABLE;
     detect_caches(amd);
@@ -106,10 +117,13 @@ void set_flushes_denormals(bool flushes) {
 
 #elif defined(__aarch64__)
 
-static void detect_features(void) {
-    info.isa = ISA_NEON;
+static isa detect_isa(void) {
+    return ISA_NEON;
+}
+
+static void detect_extensions(void) {
 #ifdef __linux__
-    info.vnni = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+    info.vnni = info.isa == ISA_NEON && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
 #endif
 }
 
@@ -140,20 +154,67 @@ void float_mode_leave(float_mode saved) {
 #error "sprat needs an x86-64 or AArch64 processor"
 #endif
 
+/* ---- SPRAT_ISA ---- */
+
+static const struct {
+    const char *name;
+    bool *is_on;
+} extensions[] = {{"vnni", &info.vnni}, {"vpopcnt", &info.vpopcnt}};
+
+static void read_setting(void) {
+    const char *text = getenv("SPRAT_ISA");
+    snprintf(setting, sizeof setting, "%s", text ? text : "");
+    for (char *at = setting; *at; at++) {
+        *at = (char)(*at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at);
+    }
+    for (char *at = setting; *(at += strspn(at, ", ")) && word_count < MOST_WORDS;) {
+        words[word_count++] = at;
+        at += strcspn(at, ", ");
+        if (*at) {
+            *at++ = '\0';
+        }
+    }
+}
+
+/* The set of that name, or ISA_COUNT. */
+static isa isa_named(const char *word) {
+    isa set = ISA_PORTABLE;
+    while (set < ISA_COUNT && strcmp(word, isa_name(set)) != 0) {
+        set++;
+    }
+    return set;
+}
+
+static int find_switch(const char *name) {
+    int state = 0;
+    for (int i = 0; i < word_count; i++) {
+        if (strchr("+-", words[i][0]) && strcmp(words[i] + 1, name) == 0) {
+            state = words[i][0] == '+' ? 1 : -1;
+        }
+    }
+    return state;
+}
+
 static bool is_within(isa set, isa best) {
     return set == ISA_PORTABLE || set == best || (set == ISA_AVX2 && best == ISA_AVX512);
 }
 
 static void detect(void) {
-    detect_features();
-    best_isa = info.isa;
-    const char *forced = getenv("SPRAT_ISA");
-    for (isa set = ISA_PORTABLE; forced && set < ISA_COUNT; set++) {
-        if (strcmp(forced, isa_name(set)) == 0 && set != best_isa && is_within(set, best_isa)) {
-            info.isa = set;
-            info.vnni = info.bf16 = info.vbmi = info.vpopcnt = false;
-            info.separate_add_pipes = info.separate_add_pipes && set != ISA_PORTABLE;
+    best_isa = detect_isa();
+    info.isa = best_isa;
+    read_setting();
+    for (int i = 0; i < word_count; i++) {
+        isa set = isa_named(words[i]);
+        if (set < ISA_COUNT) {
+            info.isa = is_within(set, best_isa) ? set : info.isa;
+            info.lacks_setting |= info.isa != set;
         }
+    }
+    detect_extensions();
+    for (size_t i = 0; i < COUNT_OF(extensions); i++) {
+        int state = find_switch(extensions[i].name);
+        info.lacks_setting |= state > 0 && !*extensions[i].is_on;
+        *extensions[i].is_on &= state > 0 || (state == 0 && info.isa == best_isa);
     }
     atomic_store_explicit(&detected, true, memory_order_release);
 }
@@ -169,4 +230,27 @@ const cpu_info *cpu(void) {
 bool cpu_supports(isa set) {
     cpu();
     return is_within(set, best_isa);
+}
+
+int cpu_switch(const char *name) {
+    cpu();
+    return find_switch(name);
+}
+
+status check_isa_setting(bool (*is_switch)(const char *name)) {
+    cpu();
+    for (int i = 0; i < word_count; i++) {
+        bool is_signed = strchr("+-", words[i][0]) != NULL;
+        bool known = is_signed ? is_switch(words[i] + 1) : isa_named(words[i]) < ISA_COUNT;
+        for (size_t e = 0; is_signed && e < COUNT_OF(extensions); e++) {
+            known |= strcmp(words[i] + 1, extensions[e].name) == 0;
+        }
+        if (!known) {
+            return fail(SPRAT_ERROR_ARGUMENT,
+                        "SPRAT_ISA has the word '%s', which is neither an instruction set nor an "
+                        "extension or a weight format after '+' or '-'",
+                        words[i]);
+        }
+    }
+    return SPRAT_OK;
 }

@@ -1,7 +1,7 @@
 /* What the processor can do. */
 #pragma once
 
-#include "base/common.h"
+#include "base/error.h"
 
 typedef enum isa {
     ISA_PORTABLE,
@@ -13,15 +13,24 @@ typedef enum isa {
 
 typedef struct cpu_info {
     isa isa; /* the best that the CPU has and SPRAT_ISA allows */
-    /* Extensions of `isa`, all false if SPRAT_ISA lowered it. A kernel that needs one is compiled
-     * with __attribute__((target(...))). */
+    /* Extensions of `isa`. A kernel that needs one is compiled with __attribute__((target(...))).
+     */
     bool vnni; /* 8-bit dot products: AVX512-VNNI, AVX-VNNI or NEON's dotprod */
-    bool bf16, vbmi, vpopcnt;
+    bool vpopcnt;
     bool separate_add_pipes; /* float additions do not compete with FMAs, as on Zen */
     size_t l1_bytes, l2_bytes;
+    bool lacks_setting; /* SPRAT_ISA asks for a set or an extension that this CPU does not have */
 } cpu_info;
 
 const cpu_info *cpu(void);
+
+/* SPRAT_ISA is a list such as "avx2,+vnni,-f16": a set, and extensions, weight formats and
+ * algorithms to turn on or off. A lowered set has only the extensions that are turned on.
+ * This gives 1 for "+name", -1 for "-name", and else 0. */
+int cpu_switch(const char *name);
+
+/* Refuses a word of SPRAT_ISA that is no set, no extension, and unknown to `is_switch`. */
+status check_isa_setting(bool (*is_switch)(const char *name));
 
 /* Whether this CPU can run a set, whatever SPRAT_ISA says. */
 bool cpu_supports(isa set);

@@ -1,24 +1,21 @@
 #include "cpu/weights.h"
 
-#include "base/memory.h"
+#include <string.h>
+
 #include "base/slab.h"
+#include "tensor/packed.h"
 
 typedef struct packed_weights {
     view source;
-    bool exact; /* the source is the whole constant, and can be had back bit for bit */
-    narrow_b narrow;
+    int64_t count; /* 0 if the format does not hold the weights */
+    bool exact;    /* the source is the whole constant, and can be had back bit for bit */
     gemm_b matrices[];
 } packed_weights;
 
-typedef struct request {
-    view_key source;
-    int64_t tuning;
-} request;
-
-typedef struct job {
-    const view *source;
-    gemm_tuning tuning;
-} job;
+typedef struct packing_job {
+    const weight_stack *stack;
+    gemm_b layout;
+} packing_job;
 
 static bool is_whole_constant(const view *v) {
     int order[MAX_RANK];
@@ -26,30 +23,35 @@ static bool is_whole_constant(const view *v) {
     return view_count(v) == v->constant->count && view_has_order(v, order);
 }
 
-static float *matrix_start(const view *stack, int64_t index) {
-    float *start = stack->data;
+static void *matrix_start(const view *stack, int64_t index) {
+    int64_t offset = 0;
     for (int axis = stack->rank - 3; index > 0; index /= stack->shape[axis--]) {
-        start += index % stack->shape[axis] * stack->strides[axis];
+        offset += index % stack->shape[axis] * stack->strides[axis];
     }
-    return start;
+    return (char *)stack->data + offset * (int64_t)dtype_size(stack->type);
 }
 
 static status build(void *context, void **form) {
-    const job *j = context;
-    const view *v = j->source;
-    const int64_t *shape = v->shape + v->rank - 2, *strides = v->strides + v->rank - 2;
-    size_t count = (size_t)view_span(v, 0, v->rank - 2), bytes = gemm_b_bytes(shape[0], shape[1]);
-    size_t header =
-        (size_t)round_up((int64_t)(sizeof(packed_weights) + count * sizeof(gemm_b)), CACHE_LINE);
-    packed_weights *w = *form = slab_alloc(header + bytes * count);
+    const packing_job *job = context;
+    const view *v = &job->stack->matrices;
+    gemm_weights weights = job->stack->request.weights;
+    int64_t count = view_span(v, 0, v->rank - 2);
+    for (int64_t i = 0; i < count; i++) {
+        weights.data = matrix_start(v, i);
+        count = gemm_b_holds(&job->layout, &weights) ? count : 0;
+    }
+    size_t header = (size_t)round_up(
+        (int64_t)sizeof(packed_weights) + count * (int64_t)sizeof(gemm_b), CACHE_LINE);
+    packed_weights *w = *form = slab_alloc(header + job->layout.bytes * (size_t)count);
     if (!w) {
         return fail_memory();
     }
-    *w = (packed_weights){*v, is_whole_constant(v)};
-    for (size_t i = 0; i < count; i++) {
-        w->matrices[i] = gemm_b_pack((char *)w + header + bytes * i, shape[0], shape[1],
-                                     matrix_start(v, (int64_t)i), strides[0], strides[1]);
-        gemm_b_tune(&w->matrices[i], j->tuning);
+    *w = (packed_weights){.source = *v, .count = count, .exact = count > 0 && is_whole_constant(v)};
+    for (int64_t i = 0; i < count; i++) {
+        w->matrices[i] = job->layout;
+        w->matrices[i].data = (char *)w + header + job->layout.bytes * (size_t)i;
+        weights.data = matrix_start(v, i);
+        gemm_b_pack(&w->matrices[i], &weights);
         w->exact &= gemm_b_is_exact(&w->matrices[i]);
     }
     return SPRAT_OK;
@@ -61,65 +63,59 @@ static bool holds_all(const void *form) {
 
 static void restore(const void *form) {
     const packed_weights *w = form;
-    const view *v = &w->source;
-    const int64_t *strides = v->strides + v->rank - 2;
-    if (w->narrow.data) {
-        narrow_b_unpack(&w->narrow, v->data, strides[0], strides[1]);
-        return;
-    }
-    for (int64_t i = 0; i < view_span(v, 0, v->rank - 2); i++) {
-        gemm_b_unpack(&w->matrices[i], matrix_start(v, i), strides[0], strides[1]);
+    const int64_t *strides = w->source.strides + w->source.rank - 2;
+    for (int64_t i = 0; i < w->count; i++) {
+        gemm_b_unpack(&w->matrices[i], matrix_start(&w->source, i), strides[0], strides[1]);
     }
 }
 
-status weights_pack(const view *stack, gemm_tuning tuning, const gemm_b **packed) {
-    static const packing how = {build, slab_free, holds_all, restore};
-    request key = {view_key_of(stack), tuning};
-    const void *form = NULL;
-    TRY(tensor_packed(stack->constant, &how, &key, sizeof key, &(job){stack, tuning}, &form));
-    *packed = ((const packed_weights *)form)->matrices;
-    return SPRAT_OK;
+/* Names a part of another constant than the form's owner. */
+typedef struct constant_key {
+    int64_t serial, offset;
+} constant_key;
+
+static status key_of_constant(const view *v, constant_key *key) {
+    key->offset = v ? view_key_of(v).offset : 0;
+    return tensor_serial(v ? v->constant : NULL, &key->serial);
 }
 
-/* Most weights need all their bits, which their corner shows before anything is allocated. */
-static bool looks_narrow(const view *m) {
-    uint16_t corner[MOST_NARROW_PANEL];
-    narrow_b b = narrow_b_init(cpu()->isa, 1, min_i64(m->shape[1], 16));
-    b.data = corner;
-    return narrow_b_fill(&b, m->data, m->strides[0], m->strides[1]);
-}
-
-static status build_narrow(void *context, void **form) {
-    const view *m = context;
-    packed_weights *w = *form = mem_calloc(1, sizeof *w);
-    if (!w || !looks_narrow(m)) {
-        return w ? SPRAT_OK : fail_memory();
+static status find_form(const packing_job *job, const packed_weights **form) {
+    static const packing how = {
+        .build = build, .destroy = slab_free, .holds_all = holds_all, .restore = restore};
+    const weight_stack *stack = job->stack;
+    const gemm_blocks *blocks = &job->layout.blocks;
+    struct {
+        view_key source;
+        constant_key scales, zeros;
+        int64_t block_size, bits, rounds_input;
+        char format[16];
+        float codebook[16];
+    } key = {.source = view_key_of(&stack->matrices),
+             .block_size = blocks->size,
+             .bits = blocks->bits,
+             .rounds_input = blocks->rounds_input};
+    strncpy(key.format, gemm_b_format_name(&job->layout), sizeof key.format - 1);
+    if (blocks->codebook) {
+        memcpy(key.codebook, blocks->codebook, sizeof key.codebook);
     }
-    narrow_b b = narrow_b_init(cpu()->isa, m->shape[0], m->shape[1]);
-    b.data = slab_alloc(narrow_b_bytes(&b));
-    if (!b.data) {
-        mem_free(w);
-        return fail_memory();
-    }
-    if (narrow_b_fill(&b, m->data, m->strides[0], m->strides[1])) {
-        *w = (packed_weights){*m, is_whole_constant(m), b};
-    } else {
-        slab_free(b.data);
-    }
-    return SPRAT_OK;
+    TRY(key_of_constant(stack->scales, &key.scales));
+    TRY(key_of_constant(stack->zeros, &key.zeros));
+    return tensor_packed(stack->matrices.constant, &how, &key, sizeof key, (void *)job,
+                         (const void **)form);
 }
 
-static void destroy_narrow(void *form) {
-    slab_free(((packed_weights *)form)->narrow.data);
-    mem_free(form);
-}
-
-status weights_narrow(const view *matrix, const narrow_b **packed) {
-    static const packing how = {build_narrow, destroy_narrow, holds_all, restore};
-    view_key key = view_key_of(matrix);
-    const void *form = NULL;
-    TRY(tensor_packed(matrix->constant, &how, &key, sizeof key, (void *)matrix, &form));
-    const narrow_b *b = &((const packed_weights *)form)->narrow;
-    *packed = b->data ? b : NULL;
+status weights_pack(const weight_stack *stack, const gemm_b **packed, gemm_b *in_place) {
+    packing_job job = {.stack = stack, .layout = gemm_b_choose(&stack->request, NULL)};
+    for (; !gemm_b_is_in_place(&job.layout);
+         job.layout = gemm_b_choose(&stack->request, &job.layout)) {
+        const packed_weights *form = NULL;
+        TRY(find_form(&job, &form));
+        if (form->count > 0) {
+            *packed = form->matrices;
+            return SPRAT_OK;
+        }
+    }
+    *packed = NULL;
+    *in_place = job.layout;
     return SPRAT_OK;
 }

@@ -1,17 +1,21 @@
-/* Constant f32 matrices, packed once for the shared tiles. */
+/* Constant weights, packed once into the format that suits them. */
 #pragma once
 
 #include "graph/op.h"
-#include "kernels/matrix/gemm_narrow.h"
+#include "kernels/matrix/gemm.h"
 
 /* The best that a step's constant weights may get. */
-static inline gemm_tuning step_tuning(const step *s) {
-    return s->fast ? GEMM_ROUNDED : s->plain ? GEMM_PLAIN : GEMM_BALANCED;
+static inline gemm_accuracy step_accuracy(const step *s) {
+    return s->target.fast ? GEMM_ROUNDED : s->target.plain ? GEMM_PLAIN : GEMM_FULL;
 }
 
-/* `stack` is a [..., depth, columns] view of a constant, which keeps the result: one B for each of
- * its matrices, in row-major order.  */
-status weights_pack(const view *stack, gemm_tuning tuning, const gemm_b **packed);
+/* Matrices that lie in a constant. The first is `request.weights`. */
+typedef struct weight_stack {
+    gemm_request request;
+    view matrices;              /* [..., depth, columns] */
+    const view *scales, *zeros; /* constants too, if the weights are in blocks */
+} weight_stack;
 
-/* The same for one matrix in 16 bits. Gives NULL unless they hold its numbers exactly. */
-status weights_narrow(const view *matrix, const narrow_b **packed);
+/* Gives a B for each matrix, in row-major order, which the constant keeps. Or NULL, where they are
+ * best read in place: then `in_place` is their B but for its data. */
+status weights_pack(const weight_stack *stack, const gemm_b **packed, gemm_b *in_place);

@@ -4,8 +4,9 @@
 #include "base/watch.h"
 #include "kernels/copy.h"
 
-bool node_is_foldable(const node *n) {
-    return !(n->op->flags & (OP_IMPURE | OP_DYNAMIC)) && (n->op->run || (n->op->flags & OP_VIEW));
+bool node_is_foldable(const backend *device, const node *n) {
+    return !(n->op->flags & (OP_IMPURE | OP_DYNAMIC)) &&
+           ((n->op->flags & OP_VIEW) || implementation_of(device, n->op).run);
 }
 
 /* Facts that exist are valid: no rule has to guard against a negative or an overflowing size. */
@@ -30,8 +31,9 @@ status node_infer(const node *n, const fact *const *inputs, fact *outputs, arena
 }
 
 void step_arrange(step *s) {
-    if (s->node->op->arrange) {
-        s->node->op->arrange(s);
+    implementation how = step_implementation(s);
+    if (how.arrange) {
+        how.arrange(s);
         return;
     }
     for (int i = 0; i < s->input_count; i++) {
@@ -40,12 +42,12 @@ void step_arrange(step *s) {
 }
 
 status step_prepare(step *s, arena *plan) {
-    const op *o = s->node->op;
-    if (!o->prepare) {
+    implementation how = step_implementation(s);
+    if (!how.prepare) {
         return SPRAT_OK;
     }
-    set_flushes_denormals(o->flags & OP_FLUSHES_DENORMALS);
-    status prepared = o->prepare(s, plan);
+    set_flushes_denormals(how.flags & OP_FLUSHES_DENORMALS);
+    status prepared = how.prepare(s, plan);
     set_flushes_denormals(false);
     return prepared;
 }
@@ -73,7 +75,7 @@ static status detach(view *arranged, const view *given, arena *work) {
 }
 
 static status run_arranged(step *s, const view *outputs, arena *work) {
-    const op *o = s->node->op;
+    implementation how = step_implementation(s);
     for (int i = 0; i < s->output_count; i++) {
         TRY(detach(&s->out[i], &outputs[i], work));
     }
@@ -82,8 +84,8 @@ static status run_arranged(step *s, const view *outputs, arena *work) {
     if (s->scratch_bytes && !s->scratch) {
         return fail_memory();
     }
-    set_flushes_denormals(o->flags & OP_FLUSHES_DENORMALS);
-    status ran = o->run(s, &(run_context){.heap = work});
+    set_flushes_denormals(how.flags & OP_FLUSHES_DENORMALS);
+    status ran = how.run(s, &(run_context){.heap = work});
     set_flushes_denormals(false);
     TRY(watch_stops(0) ? watch_status() : ran);
     for (int i = 0; i < s->output_count; i++) {
@@ -94,7 +96,8 @@ static status run_arranged(step *s, const view *outputs, arena *work) {
     return SPRAT_OK;
 }
 
-status node_evaluate(const node *n, const view *inputs, const view *outputs, arena *work) {
+status node_evaluate(const backend *device, const node *n, const view *inputs, const view *outputs,
+                     arena *work) {
     int64_t elements = 0;
     for (int i = 0; i < n->output_count; i++) {
         elements += view_count(&outputs[i]);
@@ -107,7 +110,7 @@ status node_evaluate(const node *n, const view *inputs, const view *outputs, are
               .input_count = n->input_count,
               .output_count = n->output_count,
               .threads = 1,
-              .plain = true};
+              .target = {.backend = device, .plain = true}};
     s.in = arena_copy(work, inputs, (size_t)n->input_count * sizeof(view));
     s.out = arena_copy(work, outputs, (size_t)n->output_count * sizeof(view));
     if (!s.in || !s.out) {

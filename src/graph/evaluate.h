@@ -4,10 +4,14 @@
 #include "graph/graph.h"
 
 /* Whether the node can be computed ahead of the run once its inputs are known. */
-bool node_is_foldable(const node *n);
+bool node_is_foldable(const backend *device, const node *n);
 
 /* Runs the shape rule. `inputs` are the facts of the node's inputs. */
 status node_infer(const node *n, const fact *const *inputs, fact *outputs, arena *items);
+
+static inline implementation step_implementation(const step *s) {
+    return implementation_of(s->target.backend, s->node->op);
+}
 
 /* Calls the operator's `arrange`, or asks for row-major inputs if it has none. */
 void step_arrange(step *s);
@@ -23,4 +27,5 @@ void view_copy(const view *to, const view *from, thread_pool *pool);
 
 /* Computes a foldable node. The outputs have their shapes and their memory.
  * Working memory, and whatever output elements point to, come from `work`. */
-status node_evaluate(const node *n, const view *inputs, const view *outputs, arena *work);
+status node_evaluate(const backend *device, const node *n, const view *inputs, const view *outputs,
+                     arena *work);

@@ -1,8 +1,8 @@
 /* Turning a node into constants. */
 #include "base/cpu.h"
 #include "base/watch.h"
-#include "graph/builder.h"
 #include "graph/evaluate.h"
+#include "graph/rewrite.h"
 #include "tensor/container.h"
 
 enum {
@@ -83,7 +83,8 @@ static status evaluate_on_ration(graph *root, const node *n, const view *inputs,
                                  const view *outputs, arena *work) {
     watch_ration(ration_of(root));
     status result = watch_spend(least_work(n));
-    result = result == SPRAT_OK ? node_evaluate(n, inputs, outputs, work) : result;
+    result =
+        result == SPRAT_OK ? node_evaluate(root->target.backend, n, inputs, outputs, work) : result;
     int64_t left = watch_ration(NO_RATION);
     root->foldable_elements =
         clamp_i64((left - FREE_WORK) / WORK_PER_ELEMENT, 0, root->foldable_elements);
@@ -125,7 +126,7 @@ static status compute(graph *root, const node *n, tensor **results, arena *work)
 }
 
 bool emit_folded(builder *b, const node *n, int64_t max_elements, value **outputs) {
-    if (!node_is_foldable(n)) {
+    if (!node_is_foldable(b->graph->target.backend, n)) {
         return false;
     }
     if (!can_evaluate(n, max_elements)) {
@@ -151,3 +152,21 @@ bool emit_folded(builder *b, const node *n, int64_t max_elements, value **output
     arena_free(&work);
     return computed == SPRAT_OK;
 }
+
+void fold_node(builder *b, node *n) {
+    enum { MOST_OUTPUTS = 8 };
+    int64_t limit = 0;
+    for (int i = 0; i < n->input_count; i++) {
+        limit += n->inputs[i] && n->inputs[i]->constant ? n->inputs[i]->constant->count : 0;
+    }
+    limit = max_i64(limit, ALWAYS_FOLDED);
+    value *constants[MOST_OUTPUTS];
+    if (n->output_count > MOST_OUTPUTS || !emit_folded(b, n, limit, constants)) {
+        return;
+    }
+    for (int i = 0; i < n->output_count && b->status == SPRAT_OK; i++) {
+        builder_replace(b, n->outputs[i], constants[i]);
+    }
+}
+
+const rewrite folding_rewrites[] = {{NULL, fold_node}, {0}};

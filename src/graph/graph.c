@@ -17,8 +17,7 @@ status graph_create(const graph *parent, graph **result) {
     if (parent) {
         g->dims = dim_pool_retain(parent->dims);
         g->depth = parent->depth + 1;
-        g->fast = parent->fast;
-        g->plain = parent->plain;
+        g->target = parent->target;
     } else if (dim_pool_create(&g->dims) != SPRAT_OK) {
         mem_free(g);
         return SPRAT_ERROR_MEMORY;
@@ -250,9 +249,10 @@ void graph_prune(graph *g) {
     g->constants.count = kept;
 }
 
-static bool is_only_packed(const value *v) {
+static bool is_only_packed(const graph *g, const value *v) {
     for (const use *u = v->uses; u; u = u->next) {
-        if (u->input >= 32 || !(u->node->op->packed_inputs >> u->input & 1)) {
+        uint32_t packed = implementation_of(g->target.backend, u->node->op).packed_inputs;
+        if (u->input >= 32 || !(packed >> u->input & 1)) {
             return false;
         }
     }
@@ -262,7 +262,7 @@ static bool is_only_packed(const value *v) {
 void graph_unpin_constants(graph *g, bool all) {
     for (size_t i = 0; i < g->constants.count; i++) {
         value *v = g->constants.items[i];
-        if (!v->unpinned && (all || is_only_packed(v))) {
+        if (!v->unpinned && (all || is_only_packed(g, v))) {
             v->unpinned = true;
             tensor_unpin(v->constant);
         }

@@ -2,9 +2,7 @@
 #pragma once
 
 #include "base/map.h"
-#include "graph/op.h"
-
-typedef struct graph graph;
+#include "graph/backend.h"
 
 typedef struct use {
     node *node;
@@ -58,11 +56,10 @@ typedef struct property {
 
 struct graph {
     arena arena;
-    dim_pool *dims; /* shared with its subgraphs */
-    graph *root;    /* the outermost graph, which may be this one */
-    int depth;      /* 0 unless it is a subgraph */
-    bool fast;      /* products may round to 16 bits; subgraphs inherit it */
-    bool plain;     /* no fast algorithm may be used; they inherit that too */
+    dim_pool *dims;      /* shared with its subgraphs */
+    graph *root;         /* the outermost graph, which may be this one */
+    int depth;           /* 0 unless it is a subgraph */
+    graph_target target; /* subgraphs inherit it */
     node *first, *last;
     int value_count;
     LIST(port) inputs;

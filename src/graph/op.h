@@ -39,6 +39,13 @@ typedef struct byte_range {
     size_t bytes;
 } byte_range;
 
+/* What a graph is compiled for. */
+typedef struct graph_target {
+    const struct backend *backend; /* NULL in a graph that is only read or copied */
+    bool fast;                     /* the caller chose SPRAT_PRECISION_FAST */
+    bool plain;                    /* no fast algorithm may be used */
+} graph_target;
+
 /* A node in a plan. Before the run, a view's `data` is set only if its elements are known: always
  * for a constant and for the operator's `value_inputs`. */
 typedef struct step {
@@ -48,8 +55,7 @@ typedef struct step {
     int input_count, output_count;
     int threads; /* the most workers that a run may use */
 
-    bool fast;  /* the caller chose SPRAT_PRECISION_FAST */
-    bool plain; /* no fast algorithm may be used */
+    graph_target target;
 
     int64_t offset;        /* set by a view's `arrange`: where its output starts, in elements */
     void *params;          /* set by `prepare`, from the plan's arena */
@@ -145,7 +151,8 @@ typedef struct op {
     /* Optional. Does all that need not wait for the run: tables, tiles, packing, scratch size. */
     status (*prepare)(step *s, arena *plan);
 
-    /* Neither allocates nor locks, apart from c->heap. A step whose outputs are all empty skips
+    /* NULL for a view, and for what a back end must implement: see graph/backend.h.
+     * Neither allocates nor locks, apart from c->heap. A step whose outputs are all empty skips
      * `arrange`, `prepare` and `run`, unless it is OP_DYNAMIC; inputs may still be empty. */
     status (*run)(const step *s, const run_context *c);
 

@@ -14,3 +14,11 @@ typedef struct rewrite {
 /* Applies lists of rewrites, ending with NULL, to a graph and its subgraphs. Nodes are visited in
  * running order, with their facts brought up to date; earlier rewrites in the lists go first. */
 status graph_rewrite(graph *g, const rewrite *const *lists);
+
+/* A folded result may be this large whatever its inputs are; beyond it, no larger than they are. */
+enum { ALWAYS_FOLDED = 1 << 16 };
+
+/* Replaces a node whose inputs are constants by its results. The list does so with every node,
+ * those marked OP_FOLD_LATE too. */
+void fold_node(builder *b, node *n);
+extern const rewrite folding_rewrites[];

@@ -1,5 +1,4 @@
-/* The elementwise functions and reductions, shared by operators and by the epilogues of other
- * kernels. */
+/* What operators and kernels must agree on: elementwise functions, reductions and a few modes. */
 #pragma once
 
 typedef enum unary_kind {
@@ -83,3 +82,16 @@ typedef enum reduce_kind {
     REDUCE_MIN,
     REDUCE_MAX,
 } reduce_kind;
+
+/* A key whose mask is this far below the best in its row counts as hidden, not merely unlikely. */
+#define ATTENTION_HIDDEN_GAP 5e8F
+
+typedef enum attention_empty_rows {
+    EMPTY_ROWS_NAN,         /* what a plain softmax gives when every key is hidden */
+    EMPTY_ROWS_ZERO,        /* as ONNX's operator has it */
+    EMPTY_OR_NAN_ROWS_ZERO, /* PyTorch's exports, which replace every NaN weight */
+} attention_empty_rows;
+
+typedef enum bit_order { BITS_NONE, BITS_BIG, BITS_LITTLE } bit_order;
+
+enum { MOST_SIMILARITY_DEPTH = 1 << 19 };

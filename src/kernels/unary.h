@@ -11,3 +11,6 @@ typedef struct unary_kernels {
                   int64_t from_pitch, int64_t rows, int64_t columns);
 } unary_kernels;
 DECLARE_KERNELS(unary_kernels);
+
+/* The same for one f64. */
+double unary_f64(const unary_function *f, double x);

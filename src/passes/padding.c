@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "kernels/attention/attention.h"
 #include "ops/index/gather.h"
 #include "ops/math/elementwise.h"
 #include "ops/math/matmul.h"

@@ -19,6 +19,7 @@ typedef struct segment_state {
 
 struct executor {
     const program *program;
+    const backend *backend;
     thread_pool *pool;
     const int *const *output_orders;
     arena memory;
@@ -46,7 +47,10 @@ status executor_create(const program *p, thread_pool *pool, const int *const *ou
     if (!e) {
         return fail_memory();
     }
-    *e = (executor){p, pool, output_orders};
+    *e = (executor){.program = p,
+                    .backend = p->graph->target.backend,
+                    .pool = pool,
+                    .output_orders = output_orders};
     e->crossings = arena_new(&e->memory, view, p->crossings.count);
     e->slots = arena_new(&e->memory, buffer, p->slot_count);
     e->segments = arena_new(&e->memory, segment_state, p->segments.count);
@@ -79,9 +83,9 @@ void executor_free(executor *e) {
         free_segment_state(&e->segments[i]);
     }
     for (int i = 0; e->slots && i < e->program->slot_count; i++) {
-        buffer_free(&e->slots[i]);
+        e->backend->release(&e->slots[i]);
     }
-    buffer_free(&e->arena);
+    e->backend->release(&e->arena);
     plan_workspace_free(&e->workspace);
     arena_free(&e->memory);
     mem_free(e);
@@ -95,7 +99,7 @@ static status provide_crossing(const activation *a, int index, const view *shape
         return a->request->outputs->provide(a->request->outputs, x->output, v);
     }
     buffer *slot = &a->executor->slots[x->slot];
-    TRY(buffer_reserve(slot, view_bytes(v), 0));
+    TRY(a->executor->backend->reserve(slot, view_bytes(v)));
     v->data = slot->data;
     return SPRAT_OK;
 }
@@ -149,8 +153,8 @@ static status choose_plan(const activation *a) {
     if (chosen) {
         *link = chosen->next;
     } else {
-        plan_target target = {e->program, pool_threads(e->pool), e->output_orders};
-        TRY(plan_create(&target, a->segment, e->crossings, &e->workspace, &chosen));
+        plan_request request = {e->program, pool_threads(e->pool), e->output_orders};
+        TRY(plan_create(&request, a->segment, e->crossings, &e->workspace, &chosen));
     }
     chosen->next = a->state->plans;
     a->state->plans = chosen;
@@ -216,7 +220,7 @@ static status run_segment(const activation *a) {
         TRY(provide_crossing(a, a->segment->outputs.items[i], &p->outputs[i]));
     }
     if (p->in_arena_count > 0) {
-        TRY(buffer_reserve(&e->arena, p->arena_bytes, 0));
+        TRY(e->backend->reserve(&e->arena, p->arena_bytes));
     }
     plan_bind(p, e->arena.data, e->crossings);
     return run_calls(a, p);

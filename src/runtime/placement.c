@@ -2,7 +2,6 @@
 
 #include "base/watch.h"
 #include "graph/evaluate.h"
-#include "kernels/copy.h"
 #include "runtime/planner.h"
 
 placed *planner_place(planner *p, const view *v, storage *s, int64_t offset) {
@@ -20,22 +19,6 @@ static bool owns_storage(const placed *x) {
 
 /* ---- Copies ---- */
 
-static status prepare_copy(step *s, arena *memory) {
-    copy_plan *copy = arena_new(memory, copy_plan, 1);
-    if (!copy) {
-        return fail_memory();
-    }
-    copy_prepare(copy, dtype_size(s->in->type), s->in->rank, s->in->shape, s->out->strides,
-                 s->in->strides);
-    s->params = copy;
-    return SPRAT_OK;
-}
-
-static status run_copy(const step *s, const run_context *c) {
-    copy_run(s->params, s->out->data, s->in->data, c->pool);
-    return SPRAT_OK;
-}
-
 static status append_copy(planner *p, const node *cause, placed *source, const view *target,
                           placed **result) {
     draft *d = arena_new(p->work, draft, 1);
@@ -49,8 +32,15 @@ static status append_copy(planner *p, const node *cause, placed *source, const v
     views[1] = *target;
     views[1].data = NULL;
     views[1].constant = NULL;
-    step s = {cause, .in = views, .out = views + 1, .input_count = 1, .output_count = 1};
-    *d = (draft){{run_copy, s, .is_copy = true}, ports, ports + 1};
+    step s = {.node = cause,
+              .in = views,
+              .out = views + 1,
+              .input_count = 1,
+              .output_count = 1,
+              .target = p->target};
+    *d = (draft){.call = {.run = p->target.backend->copy.run, .step = s, .is_copy = true},
+                 .inputs = ports,
+                 .outputs = ports + 1};
     TRY(planner_append(p, d));
     *result = ports[1];
     return SPRAT_OK;
@@ -156,6 +146,10 @@ static void nest_inputs(draft *d) {
 
 /* ---- Calls ---- */
 
+static implementation implementation_of_call(const call *c) {
+    return c->is_copy ? c->step.target.backend->copy : step_implementation(&c->step);
+}
+
 static status refer(planner *p, const placed *x, view *v, bool pitchable) {
     if (!x || !x->storage) {
         return SPRAT_OK;
@@ -171,7 +165,8 @@ static bool takes_pitch(unsigned flags, const view *v) {
 
 status planner_append(planner *p, draft *d) {
     step *s = &d->call.step;
-    unsigned flags = d->call.is_copy ? OP_PITCHED : s->node->op->flags;
+    implementation how = implementation_of_call(&d->call);
+    unsigned flags = how.flags;
     s->threads = p->threads;
     for (int i = 0; i < s->output_count && !(flags & OP_DYNAMIC); i++) {
         int64_t size = (int64_t)view_bytes(&s->out[i]);
@@ -186,7 +181,7 @@ status planner_append(planner *p, draft *d) {
         nest_inputs(d);
     }
     for (int i = 0; i < s->input_count; i++) {
-        bool covered = i == 0 || (i < 32 && (s->node->op->pitched_inputs >> i & 1));
+        bool covered = i == 0 || (i < 32 && (how.pitched_inputs >> i & 1));
         TRY(refer(p, d->inputs[i], &s->in[i], covered && takes_pitch(flags, &s->in[i])));
     }
     *(p->last ? &p->last->next : &p->first) = d;
@@ -249,8 +244,9 @@ static void reuse_input(const draft *d, const step *s, int index) {
 
 static status prepare_call(planner *p, call *c, int index) {
     step *s = &c->step;
-    c->flushes_denormals = !c->is_copy && (s->node->op->flags & OP_FLUSHES_DENORMALS);
-    status prepared = (c->is_copy ? prepare_copy : step_prepare)(s, &p->plan->memory);
+    c->flushes_denormals = implementation_of_call(c).flags & OP_FLUSHES_DENORMALS;
+    status prepared =
+        (c->is_copy ? p->target.backend->copy.prepare : step_prepare)(s, &p->plan->memory);
     if (prepared != SPRAT_OK || s->scratch_bytes == 0) {
         return step_blame(s, prepared);
     }

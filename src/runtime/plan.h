@@ -41,14 +41,14 @@ typedef struct plan_workspace {
 void plan_workspace_free(plan_workspace *w);
 
 /* What every plan of one executor is made for. */
-typedef struct plan_target {
+typedef struct plan_request {
     const program *program;
     int threads;
     const int *const *output_orders; /* see executor_create() */
-} plan_target;
+} plan_request;
 
 /* `crossings` has a view for each of the program's, set for the segment's inputs. */
-status plan_create(const plan_target *target, const segment *s, const view *crossings,
+status plan_create(const plan_request *request, const segment *s, const view *crossings,
                    plan_workspace *w, plan **result);
 void plan_free(plan *p);
 

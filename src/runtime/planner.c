@@ -74,10 +74,17 @@ static status shape_node(planner *p, const node *n, shaped_node *shaped) {
     for (int i = 0; i < ports; i++) {
         views[i] = (view){0};
     }
-    step s = {
-        n,          n->attrs, views,   views + n->input_count, n->input_count, n->output_count,
-        p->threads, p->fast,  p->plain};
-    *d = (draft){{n->op->run, s}, places, places + n->input_count};
+    step s = {.node = n,
+              .attrs = n->attrs,
+              .in = views,
+              .out = views + n->input_count,
+              .input_count = n->input_count,
+              .output_count = n->output_count,
+              .threads = p->threads,
+              .target = p->target};
+    *d = (draft){.call = {.run = step_implementation(&s).run, .step = s},
+                 .inputs = places,
+                 .outputs = places + n->input_count};
     *shaped = (shaped_node){d, .inputs_known = true};
     TRY(gather_inputs(p, n, shaped));
     return infer_outputs(p, n, shaped);
@@ -110,7 +117,7 @@ static status precompute(planner *p, draft *d) {
             return fail_memory();
         }
     }
-    TRY(step_blame(s, node_evaluate(s->node, s->in, s->out, p->work)));
+    TRY(step_blame(s, node_evaluate(p->target.backend, s->node, s->in, s->out, p->work)));
     return place_outputs(p, d, NULL);
 }
 
@@ -165,8 +172,8 @@ static status place_node(planner *p, const segment_node *entry, const shaped_nod
         return place_outputs(p, d, NULL);
     }
     bool is_view = (n->op->flags & OP_VIEW) != 0;
-    bool worthwhile = shaped->inputs_known && node_can_be_planned(n) && !is_view &&
-                      shaped->output_bytes <= MOST_PRECOMPUTED_BYTES;
+    bool worthwhile = shaped->inputs_known && node_can_be_planned(p->target.backend, n) &&
+                      !is_view && shaped->output_bytes <= MOST_PRECOMPUTED_BYTES;
     if (entry->role == ROLE_PLAN || (n->op->flags & OP_SHAPE_ONLY) || worthwhile) {
         return precompute(p, d);
     }
@@ -188,17 +195,17 @@ static status add_input(planner *p, const segment_input *input, const view *give
     return *result ? SPRAT_OK : fail_memory();
 }
 
-static status add_output(planner *p, const plan_target *target, int index, view *kept) {
-    const crossing *x = &target->program->crossings.items[index];
+static status add_output(planner *p, const plan_request *request, int index, view *kept) {
+    const crossing *x = &request->program->crossings.items[index];
     placed *source = p->by_id[x->value->id];
     *kept = view_dense(source->view.type, source->view.rank, source->view.shape, NULL);
-    if (x->output != NO_INDEX && target->output_orders) {
-        view_set_order(kept, target->output_orders[x->output]);
+    if (x->output != NO_INDEX && request->output_orders) {
+        view_set_order(kept, request->output_orders[x->output]);
     }
     return planner_export(p, x->value->producer, source, kept, index);
 }
 
-static status build(planner *p, const plan_target *target, const segment *s,
+static status build(planner *p, const plan_request *request, const segment *s,
                     const view *crossings) {
     plan *result = p->plan;
     result->inputs = arena_new(&result->memory, view, s->inputs.count + s->outputs.count);
@@ -207,7 +214,7 @@ static status build(planner *p, const plan_target *target, const segment *s,
     }
     for (size_t i = 0; i < s->inputs.count; i++) {
         const segment_input *input = &s->inputs.items[i];
-        int id = target->program->crossings.items[input->crossing].value->id;
+        int id = request->program->crossings.items[input->crossing].value->id;
         TRY(add_input(p, input, &crossings[input->crossing], &result->inputs[i], &p->by_id[id]));
     }
     for (const segment_node *entry = s->nodes; entry < s->nodes + s->node_count; entry++) {
@@ -221,15 +228,15 @@ static status build(planner *p, const plan_target *target, const segment *s,
     }
     result->outputs = s->dynamic ? NULL : result->inputs + s->inputs.count;
     for (size_t i = 0; result->outputs && i < s->outputs.count; i++) {
-        TRY(add_output(p, target, s->outputs.items[i], &result->outputs[i]));
+        TRY(add_output(p, request, s->outputs.items[i], &result->outputs[i]));
     }
     TRY(planner_finish(p));
     return watch_status();
 }
 
-status plan_create(const plan_target *target, const segment *s, const view *crossings,
+status plan_create(const plan_request *request, const segment *s, const view *crossings,
                    plan_workspace *w, plan **result) {
-    TRY(buffer_reserve(&w->by_id, (size_t)target->program->graph->value_count * sizeof(placed *),
+    TRY(buffer_reserve(&w->by_id, (size_t)request->program->graph->value_count * sizeof(placed *),
                        0));
     *result = mem_calloc(1, sizeof **result);
     if (!*result) {
@@ -241,10 +248,9 @@ status plan_create(const plan_target *target, const segment *s, const view *cros
                      &w->views,
                      w->by_id.data,
                      {&w->work},
-                     .threads = target->threads,
-                     .fast = target->program->graph->fast,
-                     .plain = target->program->graph->plain};
-    status built = build(&state, target, s, crossings);
+                     .threads = request->threads,
+                     .target = request->program->graph->target};
+    status built = build(&state, request, s, crossings);
     arena_reset(&w->work);
     if (built != SPRAT_OK) {
         plan_free(*result);

@@ -6,7 +6,7 @@
 /* Where a value, or a copy of it in another layout, lies. */
 typedef struct placed {
     view view;        /* with `data` if its elements are known */
-    storage *storage; /* else what holds them */
+    storage *storage; /* else what holds them, in the back end's memory or the caller's */
     int64_t offset;   /* in bytes */
     struct placed *next_copy;
 } placed;
@@ -26,7 +26,7 @@ typedef struct planner {
     storage_map storages;
     draft *first, *last;
     int threads;
-    bool fast, plain;
+    graph_target target;
 } planner;
 
 /* NULL if memory runs out. */

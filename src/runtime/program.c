@@ -48,8 +48,8 @@ static bool waits_for_data(const compiler *c, const node *n, int current) {
     return false;
 }
 
-bool node_can_be_planned(const node *n) {
-    bool can = node_is_foldable(n);
+bool node_can_be_planned(const backend *device, const node *n) {
+    bool can = node_is_foldable(device, n);
     for (int i = 0; i < n->output_count; i++) {
         can = can && !dtype_is_indirect(n->outputs[i]->fact.type);
     }
@@ -57,7 +57,8 @@ bool node_can_be_planned(const node *n) {
 }
 
 static void note_node(const compiler *c, const node *n, int current) {
-    bool from_shapes = node_can_be_planned(n), knowable = from_shapes;
+    bool from_shapes = node_can_be_planned(c->program->graph->target.backend, n),
+         knowable = from_shapes;
     for (int i = 0; i < n->input_count && !(n->op->flags & OP_SHAPE_ONLY); i++) {
         const value *v = n->inputs[i];
         if (is_value_input(n, i)) {

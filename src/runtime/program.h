@@ -52,4 +52,4 @@ void program_free(program *p);
 
 /* Whether a plan may compute the node's outputs ahead of the run. Never strings or items: a loop
  * may carry what points to them past the end of that plan. */
-bool node_can_be_planned(const node *n);
+bool node_can_be_planned(const backend *device, const node *n);

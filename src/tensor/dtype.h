@@ -22,6 +22,10 @@ bool dtype_is_integer(dtype type); /* not bool */
 bool dtype_fits_int64(dtype type); /* the integers but uint64 */
 bool dtype_is_signed(dtype type);  /* signed integers only */
 
+static inline bool dtype_is_int8(dtype type) {
+    return type == SPRAT_U8 || type == SPRAT_I8;
+}
+
 /* Elements of a container are sprat_tensor. An optional is a scalar whose element may be
  * SPRAT_NONE. So sequences are sliced, gathered and concatenated like any other tensor. */
 static inline bool dtype_is_container(dtype type) {

@@ -1,11 +1,9 @@
-/* Attention, and the other kernels for few rows, on every instruction set against sums in double.
- */
+/* Attention on every instruction set, against sums in double. */
 #include <math.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "kernels/attention/attention.h"
-#include "kernels/matrix/gemm_narrow.h"
 #include "random_floats.h"
 
 enum { MOST_KEYS = 150, MOST_DEPTH = 70 };
@@ -98,45 +96,7 @@ static void test_attention(void **state) {
     }
 }
 
-/* Multiples of 2^-bits, whose products add up exactly. Past eight bits they need f16. */
-static void check_narrow(isa set, uint64_t seed, int bits) {
-    narrow_b b = narrow_b_init(set, random_between(&seed, 20, 500), random_between(&seed, 1, 140));
-    float *w = random_floats(&seed, b.depth * b.columns), *x = random_floats(&seed, b.depth);
-    for (int64_t i = 0; i < b.depth * b.columns; i++) {
-        w[i] = ldexpf(roundf(ldexpf(w[i], bits)), -bits);
-        x[i % b.depth] = roundf(x[i % b.depth]);
-    }
-    b.data = mem_alloc(narrow_b_bytes(&b));
-    const narrow_kernels *kernels = KERNELS_FOR(narrow_kernels, set);
-    bool fits = narrow_b_fill(&b, w, b.columns, 1);
-    assert_true(fits == (bits <= 8 || (bits <= 11 && kernels->reads_f16)));
-    for (int64_t first = 0; fits && first < b.columns; first += b.panel) {
-        float sums[MOST_NARROW_PANEL];
-        kernels->multiply(sums, x, &b, first);
-        for (int64_t column = first; column < min_i64(first + b.panel, b.columns); column++) {
-            double sum = 0;
-            for (int64_t k = 0; k < b.depth; k++) {
-                sum += (double)x[k] * w[k * b.columns + column];
-            }
-            assert_true(sums[column - first] == sum);
-        }
-    }
-    mem_free(b.data);
-    mem_free(w);
-    mem_free(x);
-}
-
-static void test_narrow_weights(void **state) {
-    (void)state;
-    for (isa set = 0; set < ISA_COUNT; set++) {
-        for (uint64_t seed = 0; seed < 12 && cpu_supports(set); seed++) {
-            check_narrow(set, seed, 8 + (int)(seed % 3) * 3);
-        }
-    }
-}
-
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_attention),
-                                       cmocka_unit_test(test_narrow_weights)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(test_attention)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -9,7 +9,7 @@
 
 #include "kernels/conv/conv.h"
 #include "kernels/conv/winograd.h"
-#include "kernels/matrix/gemm_tiles.h"
+#include "kernels/matrix/gemm.h"
 #include "kernels/pooling.h"
 
 enum { TRIALS = 300, MOST_TAPS = 49 };
@@ -124,7 +124,7 @@ static float thin_output(const thin_run *r, int64_t lanes, int64_t row, int64_t 
 }
 
 static void thin_trial(isa set, uint64_t *seed) {
-    int64_t lanes = KERNELS_FOR(gemm_kernels, set)->lanes;
+    int64_t lanes = KERNELS_FOR(matrix_kernels, set)->lanes;
     thin_run r = {.low = -1, .high = 2, .inputs = random_between(seed, 1, 5)};
     r.outputs = random_between(seed, 1, lanes);
     r.down = random_axis(seed, random_between(seed, 1, 4), 2, 1);
@@ -308,7 +308,7 @@ static void run_kernel(const conv_kernels *k, int which, const run_case *c, floa
         k->scatter(&(scatter_run){y, c->x, which == 2 ? c->weights : NULL, c->pixels, c->channels,
                                   c->pitch, c->pitch, RUN_REACH / 2, &axis, 0});
     } else {
-        k->merge_rows(y, c->pitch, c->x, c->pitch, c->pixels, c->channels, which == 4);
+        k->fill_rows(y, c->pitch, which == 4 ? c->x : NULL, c->pixels, c->channels);
     }
 }
 
@@ -384,7 +384,7 @@ static void lean_trial(isa set, uint64_t *seed) {
     if (!k->lean || random_bits(seed) % 32 != 0) {
         return;
     }
-    int64_t lanes = KERNELS_FOR(gemm_kernels, set)->lanes;
+    int64_t lanes = KERNELS_FOR(matrix_kernels, set)->lanes;
     float *weights = random_floats(seed, (int64_t)WIDTH * CHANNELS * 9);
     float *inputs = random_floats(seed, (int64_t)CHANNELS * TILES * LEAN_POINTS);
     outputs o = random_outputs(seed, (int64_t)LEAN_POINTS * TILES * WIDTH);

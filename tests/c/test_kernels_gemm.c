@@ -1,8 +1,9 @@
-/* The matrix product on every instruction set, against sums in double. */
+/* The product of floats, against sums in double. */
 #include <math.h>
 #include <string.h>
 
 #include "base/memory.h"
+#include "isa_setting.h"
 #include "kernels/matrix/gemm.h"
 #include "random_floats.h"
 
@@ -10,14 +11,19 @@
 typedef struct problem {
     int64_t m, k, n, segments;
     float *a, *b;
-    enum { A_PLAIN, A_TRANSPOSED, A_OFFSETS, A_POINTERS, A_FORMS } form;
+    enum { A_PLAIN, A_TRANSPOSED, A_OFFSETS, A_FORMS } form;
     bool b_transposed;
-    gemm_tuning tuning;
+    gemm_accuracy accuracy;
     gemm_epilogue epilogue;
 } problem;
 
 static problem random_problem(uint64_t *seed, int64_t m, int64_t k, int64_t n) {
-    return (problem){m, k, n, 1, random_floats(seed, m * k), random_floats(seed, k * n)};
+    return (problem){.m = m,
+                     .k = k,
+                     .n = n,
+                     .segments = 1,
+                     .a = random_floats(seed, m * k),
+                     .b = random_floats(seed, k * n)};
 }
 
 static void free_problem(problem *p) {
@@ -33,53 +39,65 @@ static float *transposed(const float *from, int64_t rows, int64_t columns) {
     return to;
 }
 
+static gemm_b pack(const problem *p) {
+    float *turned = transposed(p->b, p->k, p->n);
+    gemm_request request = {.weights = p->b_transposed ? gemm_floats(turned, p->k, p->n, 1, p->k)
+                                                       : gemm_floats(p->b, p->k, p->n, p->n, 1),
+                            .constant = true,
+                            .accuracy = p->accuracy};
+    gemm_b b = gemm_b_choose(&request, NULL);
+    b.data = mem_alloc_aligned(b.bytes);
+    float_mode saved = float_mode_enter();
+    set_flushes_denormals(true);
+    gemm_b_pack(&b, &request.weights);
+    float_mode_leave(saved);
+    mem_free(turned);
+    return b;
+}
+
 /* Gives rows of n + 1 floats, whose last must stay as it was. */
-static float *multiply(const problem *p, isa set, thread_pool *pool) {
-    float *a_turned = transposed(p->a, p->m, p->k), *b_turned = transposed(p->b, p->k, p->n);
+static float *multiply(const problem *p, thread_pool *pool) {
+    float *turned = transposed(p->a, p->m, p->k);
     int64_t *offsets = mem_calloc((size_t)(p->m + p->segments), sizeof(int64_t));
-    const float **pointers =
-        (const float **)mem_calloc((size_t)(p->m * p->segments), sizeof(float *));
     for (int64_t i = 0; i < p->m * p->segments; i++) {
-        pointers[i] = p->a + i * (p->k / p->segments);
         offsets[i / p->segments] = i / p->segments * p->k;
         offsets[p->m + i % p->segments] = i % p->segments * (p->k / p->segments);
     }
     const gemm_a forms[A_FORMS] = {
         {.data = p->a, .pitch = p->k},
-        {.data = a_turned, .pitch = 1, .step = p->m},
+        {.data = turned, .pitch = 1, .step = p->m},
         {.data = p->a,
          .segments = p->segments,
          .row_offsets = offsets,
          .segment_offsets = offsets + p->m},
-        {.segments = p->segments, .pointers = pointers},
     };
-    void *packed = mem_alloc_aligned(gemm_b_bytes(p->k, p->n));
-    void *scratch = mem_alloc_aligned(gemm_scratch_bytes(p->m, p->k) * (size_t)pool_threads(pool));
-    float *out = mem_calloc((size_t)(p->m * (p->n + 1)), sizeof(float));
-    gemm g = {
-        p->m,        forms[p->form],       gemm_b_init_for(set, packed, p->k, p->n), out, p->n + 1,
-        p->epilogue, .many_rows = p->m % 2};
-    gemm_b_fill(&g.b, 0, p->k, p->b_transposed ? b_turned : p->b, p->b_transposed ? 1 : p->n,
-                p->b_transposed ? p->k : 1);
+    gemm g = {.rows = p->m,
+              .a = forms[p->form],
+              .b = pack(p),
+              .out = mem_calloc((size_t)(p->m * (p->n + 1)), sizeof(float)),
+              .out_pitch = p->n + 1,
+              .epilogue = p->epilogue,
+              .planned_rows = p->m % 2 ? GEMM_MANY_ROWS : 0};
+    void *scratch = mem_alloc_aligned(gemm_scratch_bytes(&g.b, p->m) * (size_t)pool_threads(pool));
     float_mode saved = float_mode_enter();
     set_flushes_denormals(true);
-    gemm_b_tune(&g.b, p->tuning);
     gemm_run(&g, scratch, pool);
     float_mode_leave(saved);
-    void *blocks[] = {a_turned, b_turned, offsets, (void *)pointers, packed, scratch};
+    void *blocks[] = {turned, offsets, g.b.data, scratch};
     for (size_t i = 0; i < COUNT_OF(blocks); i++) {
         mem_free(blocks[i]);
     }
-    return out;
+    return g.out;
 }
 
 static double expected(const problem *p, int64_t row, int64_t column) {
     const gemm_epilogue *e = &p->epilogue;
-    double x = 0, residual = e->residual ? e->residual[row * e->residual_pitch + column] : 0;
+    const float *bias = e->bias, *residuals = e->residual;
+    double x = 0, residual = residuals ? residuals[row * e->residual_pitch + column] : 0;
     for (int64_t k = 0; k < p->k; k++) {
         x += (double)p->a[row * p->k + k] * p->b[k * p->n + column];
     }
-    x = x * (e->scale == 0 ? 1 : e->scale) + (e->bias ? e->bias[column] : 0);
+    x = x * (e->scale == 0 ? 1 : e->scale) + (bias ? bias[column] : 0);
     x += e->residual_last ? 0 : residual;
     if (e->activation.kind == UNARY_RELU) {
         x = fmax(x, 0);
@@ -91,24 +109,19 @@ static double expected(const problem *p, int64_t row, int64_t column) {
     return x + (e->residual_last ? residual : 0);
 }
 
-static void check_everywhere(const problem *p, thread_pool *pool) {
-    for (isa set = 0; set < ISA_COUNT; set++) {
-        if (!cpu_supports(set)) {
-            continue;
+static void check(const problem *p, thread_pool *pool) {
+    float *alone = multiply(p, NULL), *shared = multiply(p, pool);
+    assert_memory_equal(alone, shared, (size_t)(p->m * (p->n + 1)) * sizeof(float));
+    for (int64_t row = 0; row < p->m; row++) {
+        const float *got = alone + row * (p->n + 1);
+        for (int64_t column = 0; column < p->n; column++) {
+            double error = fabs(got[column] - expected(p, row, column));
+            assert_true(error <= 2e-6 * sqrt((double)p->k + 1));
         }
-        float *alone = multiply(p, set, NULL), *shared = multiply(p, set, pool);
-        assert_memory_equal(alone, shared, (size_t)(p->m * (p->n + 1)) * sizeof(float));
-        for (int64_t row = 0; row < p->m; row++) {
-            const float *got = alone + row * (p->n + 1);
-            for (int64_t column = 0; column < p->n; column++) {
-                double error = fabs(got[column] - expected(p, row, column));
-                assert_true(error <= 2e-6 * sqrt((double)p->k + 1));
-            }
-            assert_true(got[p->n] == 0);
-        }
-        mem_free(alone);
-        mem_free(shared);
+        assert_true(got[p->n] == 0);
     }
+    mem_free(alone);
+    mem_free(shared);
 }
 
 static void test_every_tile_and_tail(void **state) {
@@ -116,8 +129,8 @@ static void test_every_tile_and_tail(void **state) {
     for (int64_t m = 1; m <= 17; m++) {
         for (int64_t n = 1; n <= 115; n += n < 50 ? 1 : 16) {
             problem p = random_problem(&seed, m, n < 64 ? (m + n) % 7 : 512 + m % 3, n);
-            p.tuning = GEMM_BALANCED;
-            check_everywhere(&p, *state);
+            p.accuracy = GEMM_FULL;
+            check(&p, *state);
             free_problem(&p);
         }
     }
@@ -141,7 +154,7 @@ static void test_operand_forms_and_epilogues(void **state) {
         p.segments = segments;
         p.form = bits % A_FORMS;
         p.b_transposed = bits & 4;
-        p.tuning = bits & 8 ? GEMM_BALANCED : GEMM_PLAIN;
+        p.accuracy = bits & 8 ? GEMM_FULL : GEMM_PLAIN;
         p.epilogue = (gemm_epilogue){
             .scale = bits & 16 ? 0.75F : 0,
             .bias = bits & 32 ? extra : NULL,
@@ -150,7 +163,7 @@ static void test_operand_forms_and_epilogues(void **state) {
             .residual_last = bits & 128,
             .activation = activations[(bits >> 8) % COUNT_OF(activations)],
         };
-        check_everywhere(&p, *state);
+        check(&p, *state);
         mem_free(extra);
         free_problem(&p);
     }
@@ -256,9 +269,9 @@ static void test_balancing_keeps_accuracy(void **state) {
     for (hardship kind = 0; kind < HARDSHIPS; kind++) {
         problem p = random_problem(&seed, 21, 768, 100);
         harden(&p, kind);
-        float *plain = multiply(&p, cpu()->isa, NULL);
-        p.tuning = GEMM_BALANCED;
-        float *balanced = multiply(&p, cpu()->isa, *state);
+        float *plain = multiply(&p, NULL);
+        p.accuracy = GEMM_FULL;
+        float *balanced = multiply(&p, *state);
         for (int64_t row = 0; row < p.m; row++) {
             assert_true(row_error(&p, balanced, row) <= fmax(2e-6, 4 * row_error(&p, plain, row)));
         }
@@ -281,8 +294,8 @@ static void test_rounding_keeps_eleven_bits(void **state) {
         harden(&p, kind);
         p.segments = 3;
         p.form = (round + round / 9) % A_FORMS;
-        p.tuning = GEMM_ROUNDED;
-        float *alone = multiply(&p, cpu()->isa, NULL), *shared = multiply(&p, cpu()->isa, *state);
+        p.accuracy = GEMM_ROUNDED;
+        float *alone = multiply(&p, NULL), *shared = multiply(&p, *state);
         assert_memory_equal(alone, shared, (size_t)(p.m * (p.n + 1)) * sizeof(float));
         for (int64_t row = 0; row < p.m; row++) {
             assert_true(row_error(&p, alone, row) < 1.5e-3);
@@ -300,15 +313,14 @@ static void test_unpacking_gives_back_every_bit(void **state) {
         problem p = random_problem(&seed, 1, 500, 70);
         harden(&p, kind);
         p.b[0] = kind == HARDSHIPS ? 1e-42F : -0.0F;
-        void *packed = mem_alloc_aligned(gemm_b_bytes(p.k, p.n));
+        p.accuracy = GEMM_FULL;
         float *again = random_floats(&seed, p.k * p.n);
-        gemm_b b = gemm_b_pack(packed, p.k, p.n, p.b, p.n, 1);
-        gemm_b_tune(&b, GEMM_BALANCED);
+        gemm_b b = pack(&p);
         gemm_b_unpack(&b, again, p.n, 1);
         bool same = memcmp((void *)again, (void *)p.b, (size_t)(p.k * p.n) * sizeof(float)) == 0;
         assert_true(same == gemm_b_is_exact(&b));
         assert_true(same || kind == HARDSHIPS);
-        mem_free(packed);
+        mem_free(b.data);
         mem_free(again);
         free_problem(&p);
     }
@@ -324,8 +336,8 @@ static void test_many_silent_outputs_stay_silent(void **state) {
     for (int64_t i = 0; i < p.k * p.n; i++) {
         p.b[i] = i / p.n % 5 < 2 && i % 3 == 0 ? 0 : p.b[i];
     }
-    p.tuning = GEMM_BALANCED;
-    float *out = multiply(&p, cpu()->isa, *state);
+    p.accuracy = GEMM_FULL;
+    float *out = multiply(&p, *state);
     for (int64_t i = 0; i < p.m * p.n; i += 3) {
         assert_true(out[i + i / p.n] == 0);
     }
@@ -342,8 +354,8 @@ static void test_integers_stay_exact(void **state) {
     for (int64_t i = 0; i < p.k * p.n; i++) {
         p.b[i] = roundf(p.b[i] * 20);
     }
-    p.tuning = GEMM_BALANCED;
-    float *out = multiply(&p, cpu()->isa, *state);
+    p.accuracy = GEMM_FULL;
+    float *out = multiply(&p, *state);
     for (int64_t row = 0; row < p.m; row++) {
         assert_true(row_error(&p, out, row) == 0);
     }
@@ -359,8 +371,8 @@ static void test_nan_and_infinity_stay_in_their_lines(void **state) {
         p.a[6 * p.k + 429] = NAN;
         p.b[5 * p.n + 9] = in_weights ? -INFINITY : 0;
         p.b[3 * p.n + 70] = 0;
-        p.tuning = GEMM_BALANCED;
-        float *out = multiply(&p, cpu()->isa, *state);
+        p.accuracy = GEMM_FULL;
+        float *out = multiply(&p, *state);
         for (int64_t i = 0; i < p.m * p.n; i++) {
             double want = expected(&p, i / p.n, i % p.n), got = out[i + i / p.n];
             assert_true(isnan(want) ? isnan(got) : got == want || fabs(got - want) < 3e-5);
@@ -390,5 +402,5 @@ int main(void) {
         cmocka_unit_test(test_integers_stay_exact),
         cmocka_unit_test(test_nan_and_infinity_stay_in_their_lines),
     };
-    return cmocka_run_group_tests(tests, start_pool, stop_pool);
+    return setting_runs_here() ? cmocka_run_group_tests(tests, start_pool, stop_pool) : SKIPPED;
 }

@@ -1,18 +1,21 @@
-/* The 8-bit tiles and conversions of every instruction set, against plain loops. */
+/* The 8-bit tiles and conversions, against plain loops. */
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "kernels/matrix/int8_gemm.h"
+#include "base/memory.h"
+#include "isa_setting.h"
+#include "kernels/conv/depthwise_int8.h"
+#include "kernels/matrix/gemm.h"
 #include "testing.h"
-#include "vnni.h"
 
 enum { MAX_ROWS = 31, MAX_COLUMNS = 140, MAX_SEGMENTS = 9, MAX_LENGTH = 90, PITCH = 160 };
 
 typedef struct problem {
-    int8_gemm g;
+    gemm g;
+    int64_t length; /* of a segment */
+    bool depthwise;
     uint8_t a[MAX_ROWS][MAX_SEGMENTS][PITCH];
-    int8_t b[MAX_SEGMENTS][MAX_LENGTH][MAX_COLUMNS];
+    int8_t b[MAX_SEGMENTS * MAX_LENGTH][MAX_COLUMNS];
     int32_t zeros[MAX_COLUMNS];
     float scales[MAX_COLUMNS], bias[MAX_COLUMNS], residual[MAX_ROWS][PITCH];
 } problem;
@@ -47,37 +50,39 @@ static void make_problem(problem *p, uint64_t *seed) {
             p->residual[m][n] = random_float(seed);
         }
     }
-    bool depthwise = random_between(seed, 0, 3) == 0;
-    p->g = (int8_gemm){
+    static const unary_kind activations[] = {UNARY_IDENTITY, UNARY_RELU, UNARY_ABS};
+    p->depthwise = random_between(seed, 0, 3) == 0;
+    p->length = p->depthwise ? 1 : random_between(seed, 1, MAX_LENGTH);
+    p->g = (gemm){
         .rows = random_between(seed, 1, MAX_ROWS),
-        .a = (const uint8_t *)p->a,
-        .a_pitch = sizeof p->a[0],
-        .segment_offsets = offsets,
-        .a_zero = random_byte(seed),
-        .b = {.segments = random_between(seed, 1, depthwise ? MAX_SEGMENTS : 3),
-              .length = depthwise ? 1 : random_between(seed, 1, MAX_LENGTH),
-              .columns = random_between(seed, 1, MAX_COLUMNS)},
-        .b_zeros = random_between(seed, 0, 1) ? p->zeros : NULL,
-        .depthwise = depthwise,
-        .output = (int8_output)random_between(seed, INT8_TO_SUMS, INT8_TO_CODES),
-        .a_scale = 1,
-        .scales = p->scales,
-        .bias = p->bias,
-        .residual = random_between(seed, 0, 1) ? p->residual[0] : NULL,
-        .activation = {(unary_kind[]){UNARY_IDENTITY, UNARY_RELU,
-                                      UNARY_ABS}[random_bits(seed) % 3]},
-        .code = {0.5F, random_byte(seed), 255, random_between(seed, 0, 1) ? 0x80 : 0},
+        .a = {.data = p->a,
+              .pitch = sizeof p->a[0],
+              .segments = random_between(seed, 1, p->depthwise ? MAX_SEGMENTS : 3),
+              .segment_offsets = offsets},
+        .b.columns = random_between(seed, 1, MAX_COLUMNS),
+        .zeros = {.a = random_byte(seed), .b = random_between(seed, 0, 1) ? p->zeros : NULL},
         .out_pitch = PITCH,
+        .epilogue = {.gains = p->scales,
+                     .bias = p->bias,
+                     .residual = random_between(seed, 0, 1) ? p->residual[0] : NULL,
+                     .residual_pitch = PITCH,
+                     .activation = {.kind = activations[random_bits(seed) % 3]},
+                     .output = (gemm_output)random_between(seed, GEMM_TO_FLOATS, GEMM_TO_SUMS),
+                     .code = {.scale = 0.5F,
+                              .zero = random_byte(seed),
+                              .highest = 255,
+                              .flip = random_between(seed, 0, 1) ? 0x80 : 0}},
     };
+    p->g.zeros.flip = !p->depthwise && random_between(seed, 0, 1) ? 0x80 : 0;
 }
 
 static int32_t plain_sum(const problem *p, int64_t m, int64_t n) {
-    const int8_gemm *g = &p->g;
+    const gemm *g = &p->g;
     int32_t sum = 0;
-    for (int64_t s = 0; s < g->b.segments; s++) {
-        for (int64_t k = 0; k < g->b.length; k++) {
-            sum += (p->a[m][s][g->depthwise ? n : k] - g->a_zero) *
-                   (p->b[s][k][n] - (g->b_zeros ? p->zeros[n] : 0));
+    for (int64_t s = 0; s < g->a.segments; s++) {
+        for (int64_t k = 0; k < p->length; k++) {
+            sum += ((p->a[m][s][p->depthwise ? n : k] ^ g->zeros.flip) - g->zeros.a) *
+                   (p->b[s * p->length + k][n] - (g->zeros.b ? p->zeros[n] : 0));
         }
     }
     return sum;
@@ -89,40 +94,62 @@ static uint8_t plain_code(byte_code code, float x) {
 }
 
 static void multiply_plainly(const problem *p, void *out) {
-    const int8_gemm *g = &p->g;
-    for (int64_t m = 0; m < g->rows; m++) {
-        for (int64_t n = 0; n < g->b.columns; n++) {
+    const gemm_epilogue *e = &p->g.epilogue;
+    for (int64_t m = 0; m < p->g.rows; m++) {
+        for (int64_t n = 0; n < p->g.b.columns; n++) {
             int32_t sum = plain_sum(p, m, n);
             float x =
-                (float)sum * p->scales[n] + p->bias[n] + (g->residual ? p->residual[m][n] : 0);
-            unary_kind kind = g->activation.kind;
+                (float)sum * p->scales[n] + p->bias[n] + (e->residual ? p->residual[m][n] : 0);
+            unary_kind kind = e->activation.kind;
             x = kind == UNARY_ABS ? fabsf(x) : kind == UNARY_RELU && x < 0 ? 0 : x;
-            if (g->output == INT8_TO_SUMS) {
+            if (e->output == GEMM_TO_SUMS) {
                 ((int32_t *)out)[m * PITCH + n] = sum;
-            } else if (g->output == INT8_TO_FLOATS) {
+            } else if (e->output == GEMM_TO_FLOATS) {
                 ((float *)out)[m * PITCH + n] = x;
             } else {
-                ((uint8_t *)out)[m * PITCH + n] = plain_code(g->code, x);
+                ((uint8_t *)out)[m * PITCH + n] = plain_code(e->code, x);
             }
         }
     }
 }
 
-static void multiply_with(const problem *p, isa set, bool native, void *out) {
-    int8_gemm g = p->g;
-    size_t bytes = int8_b_bytes(g.b.segments, g.b.length, g.b.columns);
-    void *packed = memset(aligned_alloc(CACHE_LINE, bytes), 0, bytes);
-    g.b = int8_b_at(packed, g.b.segments, g.b.length, g.b.columns);
-    g.b.kernels = KERNELS_FOR(int8_kernels, set);
-    for (int64_t s = 0; s < g.b.segments; s++) {
-        g.b.kernels->fill(&g.b,
-                          &(int8_rows){s, 0, g.b.length, (const uint8_t *)p->b[s], MAX_COLUMNS, 1});
-    }
-    g.b.kernels->sum(&g.b);
-    g.native = native;
+static void multiply(const problem *p, void *out) {
+    gemm g = p->g;
+    gemm_request request = {.weights = {.type = SPRAT_I8,
+                                        .data = p->b,
+                                        .depth = g.a.segments * p->length,
+                                        .columns = g.b.columns,
+                                        .row_stride = MAX_COLUMNS,
+                                        .column_stride = 1}};
+    g.b = gemm_b_choose(&request, NULL);
+    g.b.data = mem_alloc_aligned(g.b.bytes);
+    gemm_b_pack(&g.b, &request.weights);
     g.out = out;
-    int8_gemm_run(&g, NULL);
-    free(packed);
+    void *scratch = mem_alloc_aligned(gemm_scratch_bytes(&g.b, g.rows));
+    gemm_run(&g, scratch, NULL);
+    mem_free(g.b.data);
+    mem_free(scratch);
+}
+
+static void convolve_depthwise(const problem *p, void *out) {
+    const gemm *g = &p->g;
+    int64_t pitch = round_up(g->b.columns, DEPTHWISE_INT8_CHANNELS), taps = g->a.segments;
+    int32_t *weights = mem_calloc((size_t)((taps + 1) * pitch), sizeof(int32_t));
+    for (int64_t i = 0; i < taps * g->b.columns; i++) {
+        int64_t tap = i / g->b.columns, channel = i % g->b.columns;
+        weights[tap * pitch + channel] = (int32_t)p->b[tap][channel];
+        weights[taps * pitch + channel] += p->b[tap][channel];
+    }
+    KERNELS(depthwise_int8_kernels)
+        ->run(&(depthwise_int8_run){.rows = g->rows,
+                                    .channels = g->b.columns,
+                                    .a = g->a,
+                                    .weights = weights,
+                                    .zeros = g->zeros,
+                                    .out = out,
+                                    .out_pitch = PITCH,
+                                    .epilogue = g->epilogue});
+    mem_free(weights);
 }
 
 static void products_are_exact(void **state) {
@@ -131,15 +158,10 @@ static void products_are_exact(void **state) {
     uint64_t seed = 1;
     for (int trial = 0; trial < 300; trial++) {
         make_problem(&p, &seed);
-        int32_t expected[MAX_ROWS * PITCH] = {0};
+        int32_t expected[MAX_ROWS * PITCH] = {0}, actual[MAX_ROWS * PITCH] = {0};
         multiply_plainly(&p, expected);
-        for (isa set = 0; set < ISA_COUNT; set++) {
-            for (int native = 0; cpu_supports(set) && native <= has_vnni(set); native++) {
-                int32_t actual[MAX_ROWS * PITCH] = {0};
-                multiply_with(&p, set, native, actual);
-                assert_memory_equal(actual, expected, sizeof actual);
-            }
-        }
+        (p.depthwise ? convolve_depthwise : multiply)(&p, actual);
+        assert_memory_equal(actual, expected, sizeof actual);
     }
 }
 
@@ -170,10 +192,8 @@ static void check_conversions(const quantize_kernels *kernels, int64_t count, ui
 static void conversions_are_exact(void **state) {
     (void)state;
     uint64_t seed = 2;
-    for (isa set = 0; set < ISA_COUNT; set++) {
-        for (int64_t count = 0; cpu_supports(set) && count < PITCH; count++) {
-            check_conversions(KERNELS_FOR(quantize_kernels, set), count, &seed);
-        }
+    for (int64_t count = 0; count < PITCH; count++) {
+        check_conversions(KERNELS(quantize_kernels), count, &seed);
     }
 }
 
@@ -182,5 +202,5 @@ int main(void) {
         cmocka_unit_test(products_are_exact),
         cmocka_unit_test(conversions_are_exact),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return setting_runs_here() ? cmocka_run_group_tests(tests, NULL, NULL) : SKIPPED;
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "isa_setting.h"
 #include "kernels/similarity/similarity.h"
 
 static vector_set only_set(const void *context, int64_t index) {
@@ -92,5 +93,5 @@ static void best_scores_match_plain_loops(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(best_scores_match_plain_loops)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return setting_runs_here() ? cmocka_run_group_tests(tests, NULL, NULL) : SKIPPED;
 }

@@ -1,14 +1,13 @@
 /* Groups of one input channel, or of a few, with a vector across the groups. */
 #include "cpu/conv/layer.h"
 #include "kernels/conv/conv.h"
-#include "kernels/matrix/gemm_tiles.h"
 
 /* The most pixels of a signal, and rows of an image, between one finishing pass and the next. */
 enum { SPAN = 64, ROWS = 8 };
 
 /* With many outputs for each input, a matrix product for each group fills its vectors too. */
 bool conv_suits_depthwise(const conv_layer *l) {
-    int64_t lanes = KERNELS(gemm_kernels)->lanes;
+    int64_t lanes = KERNELS(matrix_kernels)->lanes;
     bool fits_lanes = l->inputs == l->outputs && l->inputs < lanes && lanes % l->inputs == 0;
     return l->groups > 1 && (l->inputs == 1 ? l->outputs < 16 : fits_lanes);
 }
@@ -37,7 +36,8 @@ static status plan(conv_layer *l, arena *memory) {
     return SPRAT_OK;
 }
 
-static void pack(const conv_layer *l, const float *weights, void *packed) {
+static void pack(const conv_layer *l, const void *source, void *packed) {
+    const float *weights = source;
     int64_t taps = conv_full_taps(l), channels = channels_of(l);
     for (int64_t tap = 0; tap < taps; tap++) {
         int64_t kept = conv_kept_tap(l, tap);
@@ -56,7 +56,7 @@ static depthwise_run describe(const conv_job *job) {
     return (depthwise_run){
         .x = job->x,
         .weights = job->packed,
-        .bias = job->bias,
+        .bias = conv_early_bias(job, 0),
         .channels = channels_of(l),
         .y_pitch = l->y_pitch,
         .x_pitch = repeats_channels(l) ? channels_of(l) : l->x_pitch,
@@ -98,7 +98,7 @@ void conv_depthwise_pixels(const conv_job *job, interval pixels, char *scratch) 
     int64_t inputs = window_input_count(&l->window), outputs = window_output_count(&l->window);
     for (int64_t pixel = pixels.begin; pixel < pixels.end; pixel += r.rows * r.pixels) {
         r.x_start = (pixel / outputs * inputs - job->x_first) * r.x_pitch;
-        r.y = conv_output_at(job, pixel);
+        r.y = conv_output_at(job, pixel, 0);
         if (sliding) {
             take_rows(&r, pixel % outputs, pixels.end - pixel);
             sliding(&r);
@@ -123,7 +123,7 @@ static void repeat_channels(void *context, int64_t begin, int64_t end, int worke
     const conv_layer *l = job->layer;
     float *to = (float *)job->scratch + begin * channels_of(l);
     for (int64_t pixel = begin; pixel < end; pixel++, to += channels_of(l)) {
-        const float *from = job->x + pixel * l->x_pitch;
+        const float *from = (const float *)job->x + pixel * l->x_pitch;
         for (int64_t copy = 0; copy < l->outputs; copy++) {
             for (int64_t c = 0; c < l->groups; c++) {
                 to[c * l->outputs + copy] = from[c];
@@ -138,7 +138,7 @@ static void run(const conv_job *given, thread_pool *pool) {
     if (repeats_channels(l)) {
         pool_long_ranges(pool, l->batch * window_input_count(&l->window), 8 * channels_of(l),
                          repeat_channels, &job);
-        job.x = (const float *)job.scratch;
+        job.x = job.scratch;
     }
     int64_t pixel_cost = channels_of(l) * (2 + l->inputs * list_size(l) / 4);
     pool_long_ranges(pool, l->batch * window_output_count(&l->window), pixel_cost, compute_pixels,

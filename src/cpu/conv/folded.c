@@ -85,7 +85,8 @@ static status plan(conv_layer *l, arena *memory) {
     return SPRAT_OK;
 }
 
-static void pack(const conv_layer *l, const float *weights, void *packed) {
+static void pack(const conv_layer *l, const void *source, void *packed) {
+    const float *weights = source;
     const folded_plan *p = l->plan;
     const window_axis *down = &l->window.axes[0], *across = &l->window.axes[1];
     int64_t taps = p->signals.full_size[0], size = down->size * across->size;
@@ -113,7 +114,7 @@ static void copy_rows(const conv_job *job, int64_t image, int64_t top, float *to
         copy_strided(sizeof(float), 3, shape,
                      to + (first - top) * l->inputs * width + across->pad_before,
                      (int64_t[]){l->inputs * width, width, 1},
-                     job->x + image * l->x_strides[0] + first * l->x_strides[2],
+                     (const float *)job->x + image * l->x_strides[0] + first * l->x_strides[2],
                      (int64_t[]){l->x_strides[2], l->x_strides[1], l->x_strides[3]}, NULL);
     }
 }
@@ -140,8 +141,8 @@ static void run_step(const conv_job *job, int64_t image, int64_t row, int worker
                           width);
     }
     int64_t pixel = (image * down->output + row) * l->window.axes[1].output;
-    inner.y = conv_output_at(job, pixel);
-    inner.residual = job->residual ? job->residual + pixel * l->residual_pitch : NULL;
+    inner.y = conv_output_at(job, pixel, 0);
+    inner.epilogue = gemm_epilogue_at(&job->epilogue, sizeof(float), pixel, 0);
     conv_winograd.run(&inner, NULL);
 }
 

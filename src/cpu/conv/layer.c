@@ -1,16 +1,21 @@
 #include "cpu/conv/layer.h"
 
-#include <math.h>
-
 #include "base/slab.h"
+#include "cpu/conv/windows.h"
 #include "cpu/conv/winograd.h"
 #include "kernels/conv/conv.h"
 #include "kernels/copy.h"
 #include "kernels/unary.h"
 
 static const conv_method *choose_method(const conv_layer *l) {
-    if (l->type != SPRAT_F32 || l->inputs == 0 || window_input_count(&l->window) == 0) {
+    if (dtype_is_int8(l->type)) {
+        return conv_suits_depthwise_int8(l) ? &conv_depthwise_int8 : &conv_direct;
+    }
+    if (!gemm_takes(l->type) || l->inputs == 0 || window_input_count(&l->window) == 0) {
         return &conv_plain;
+    }
+    if (l->type != SPRAT_F32) {
+        return conv_suits_direct(l) ? &conv_direct : &conv_plain;
     }
     if (conv_suits_depthwise(l)) {
         return &conv_depthwise;
@@ -18,7 +23,7 @@ static const conv_method *choose_method(const conv_layer *l) {
     if (conv_suits_narrow(l)) {
         return &conv_narrow;
     }
-    if (conv_suits_winograd(l)) {
+    if (conv_suits_winograd(l) && cpu_switch("winograd") >= 0) {
         return &conv_winograd;
     }
     if (conv_suits_thin(l)) {
@@ -30,10 +35,12 @@ static const conv_method *choose_method(const conv_layer *l) {
     return conv_suits_folded(l) ? &conv_folded : &conv_direct;
 }
 
-conv_layer conv_layer_of(const step *s, const conv_attrs *attrs, conv_fusion fusion, const view *x,
+conv_layer conv_layer_of(const step *s, const conv_attrs *attrs, const fusion *f, const view *x,
                          const view *weights, const view *y) {
     conv_layer l = {
         .type = x->type,
+        .weight_type = weights->type,
+        .y_type = y->type,
         .window = window_resolve(&attrs->window, x, weights, y),
         .batch = x->shape[0],
         .groups = attrs->groups,
@@ -42,13 +49,15 @@ conv_layer conv_layer_of(const step *s, const conv_attrs *attrs, conv_fusion fus
         .constant = weights->constant != NULL,
         .all_of_constant = weights->constant && weights->constant->count == view_count(weights),
         .threads = s->threads,
-        .tuning = step_tuning(s),
-        .direct_only = s->plain,
-        .fusion = fusion,
+        .accuracy = step_accuracy(s),
+        .direct_only = s->target.plain,
+        .fusion = *f,
         .x_pitch = view_has_pixels(x) ? view_pixel_pitch(x) : 0,
         .y_pitch = view_pixel_pitch(y),
     };
     for (int i = 0; i < l.window.rank; i++) {
+        /* Empty weights may claim a window of any size. */
+        l.window.axes[i].size = l.inputs > 0 ? l.window.axes[i].size : 1;
         l.full_size[i] = l.window.axes[i].size;
         l.first_tap[i] = window_trim(&l.window.axes[i]);
     }
@@ -63,7 +72,7 @@ conv_layer conv_layer_of(const step *s, const conv_attrs *attrs, conv_fusion fus
 
 typedef struct packing_request {
     const conv_layer *layer;
-    const float *weights;
+    const void *weights;
 } packing_request;
 
 status conv_build_packed(void *context, void **form) {
@@ -81,8 +90,8 @@ static status find_packed(conv_layer *l, const view *weights) {
     const packing *how = l->method->packing ? l->method->packing : &usual;
     struct {
         view_key weights;
-        int64_t method, variant, groups, tuning, first_tap[MAX_SPATIAL], size[MAX_SPATIAL];
-    } key = {view_key_of(weights), (intptr_t)l->method, l->packed_variant, l->groups, l->tuning};
+        int64_t method, variant, groups, accuracy, first_tap[MAX_SPATIAL], size[MAX_SPATIAL];
+    } key = {view_key_of(weights), (intptr_t)l->method, l->packed_variant, l->groups, l->accuracy};
     for (int i = 0; i < l->window.rank; i++) {
         key.first_tap[i] = l->first_tap[i];
         key.size[i] = l->window.axes[i].size;
@@ -113,9 +122,11 @@ int64_t conv_kept_tap(const conv_layer *l, int64_t tap) {
     return kept;
 }
 
-gemm_b conv_panel_of(const gemm_b *b, int64_t column) {
-    return gemm_b_init(b->data + column * b->depth, b->depth,
-                       min_i64(b->panel, b->columns - column));
+gemm_b conv_choose_format(const conv_layer *l, int64_t depth, int64_t columns, bool tunes) {
+    gemm_request request = {.weights = {.type = l->weight_type, .depth = depth, .columns = columns},
+                            .constant = l->constant,
+                            .accuracy = tunes ? l->accuracy : GEMM_PLAIN};
+    return gemm_b_choose(&request, NULL);
 }
 
 /* Transposes a cache-sized piece at a time, since in the weights the taps are innermost. */
@@ -124,7 +135,7 @@ static void fill_panel(const conv_layer *l, const float *weights, const gemm_b *
     enum { PIECE = 9 * 1024 };
     float piece[PIECE];
     int64_t taps = conv_full_taps(l), depth = l->inputs * taps;
-    int64_t columns = conv_panel_of(b, column).columns, room = PIECE / columns;
+    int64_t columns = min_i64(b->panel, b->columns - column), room = PIECE / columns;
     room -= room >= taps ? room % taps : 0;
     for (int64_t first = 0; first < depth; first += room) {
         int64_t rows = min_i64(room, depth - first);
@@ -133,21 +144,34 @@ static void fill_panel(const conv_layer *l, const float *weights, const gemm_b *
         for (int64_t row = 0; row < min_i64(rows, taps); row++) {
             int64_t tap = conv_kept_tap(l, (first + row) % taps);
             if (tap >= 0) {
-                gemm_b panel = conv_panel_of(&b[tap % count], column);
-                gemm_b_fill(&panel, tap / count * l->inputs + (first + row) / taps,
-                            ceil_div(rows - row, taps), piece + row * columns, taps * columns, 1);
+                gemm_weights part = gemm_floats(piece + row * columns, ceil_div(rows - row, taps),
+                                                columns, taps * columns, 1);
+                gemm_b_fill(&b[tap % count], tap / count * l->inputs + (first + row) / taps, column,
+                            &part);
             }
         }
     }
 }
 
-void conv_fill(const conv_layer *l, const float *weights, const gemm_b *b, int64_t count) {
-    if (conv_full_taps(l) == 1) {
-        gemm_b_fill(b, 0, l->inputs, weights, 1, l->inputs);
+void conv_fill(const conv_layer *l, const void *weights, const gemm_b *b, int64_t count) {
+    int64_t taps = conv_full_taps(l);
+    if (taps > 1 && l->weight_type == SPRAT_F32) {
+        for (int64_t column = 0; column < b->columns; column += b->panel) {
+            fill_panel(l, weights, b, count, column);
+        }
         return;
     }
-    for (int64_t column = 0; column < b->columns; column += b->panel) {
-        fill_panel(l, weights, b, count, column);
+    gemm_weights part = {.type = l->weight_type,
+                         .depth = l->inputs,
+                         .columns = b->columns,
+                         .row_stride = taps,
+                         .column_stride = l->inputs * taps};
+    for (int64_t tap = 0; tap < taps; tap++) {
+        int64_t kept = conv_kept_tap(l, tap);
+        part.data = (const char *)weights + (size_t)tap * dtype_size(part.type);
+        if (kept >= 0) {
+            gemm_b_fill(&b[kept % count], kept / count * l->inputs, 0, &part);
+        }
     }
 }
 
@@ -159,6 +183,11 @@ status conv_layer_prepare(conv_layer *l, const view *weights, arena *plan) {
         TRY(winograd_suits_weights(weights, &suits));
         l->direct_only = !suits;
         l->method = suits ? l->method : choose_method(l);
+    }
+    /* Only integers, which have no plain loop, stage windows that are nearly all padding. */
+    if (dtype_is_int8(l->type) &&
+        windows_padded_pixels(l) * (double)(l->batch * l->groups * l->inputs) > MAX_ELEMENTS) {
+        return fail(SPRAT_ERROR_LIMIT, "the padded input is too large");
     }
     TRY(l->method->plan(l, plan));
     if (l->constant && l->method->reads_weights) {
@@ -172,33 +201,26 @@ size_t conv_layer_scratch_bytes(const conv_layer *l) {
            (size_t)l->threads * l->worker_bytes;
 }
 
-void conv_layer_run(conv_job job, thread_pool *pool) {
-    const conv_layer *l = job.layer;
-    job.packed = l->packed;
+void conv_layer_run(conv_job *job, thread_pool *pool) {
+    const conv_layer *l = job->layer;
+    job->packed = l->packed;
     if (!l->packed && l->method->pack) {
-        l->method->pack(l, job.weights, job.scratch);
-        job.packed = job.scratch;
-        job.scratch += l->packed_bytes;
+        l->method->pack(l, job->weights, job->scratch);
+        job->packed = job->scratch;
+        job->scratch += l->packed_bytes;
     }
-    l->method->run(&job, pool);
+    l->method->run(job, pool);
 }
 
 bool conv_clamp_bounds(const conv_job *job, bool adds_residual, float *low, float *high) {
-    const unary_function *activation = &job->layer->fusion.activation;
-    *low = -INFINITY;
-    *high = INFINITY;
-    if (job->residual && (!adds_residual || job->layer->fusion.residual_last)) {
-        return false;
-    }
-    if (activation->kind == UNARY_RELU) {
-        *low = 0;
-    } else if (activation->kind == UNARY_CLIP) {
-        *low = activation->alpha;
-        *high = activation->beta;
-    } else {
-        return activation->kind == UNARY_IDENTITY;
-    }
-    return true;
+    const gemm_epilogue *e = &job->epilogue;
+    bool does_all = gemm_epilogue_only_clamps(e) && !gemm_epilogue_scales(e) &&
+                    conv_early_bias(job, 0) == e->bias &&
+                    (!e->residual || (adds_residual && !e->residual_last));
+    float_range bounds = gemm_epilogue_bounds(does_all ? e : &(gemm_epilogue){0});
+    *low = bounds.low;
+    *high = bounds.high;
+    return does_all;
 }
 
 void conv_activate_input(const conv_layer *l, float *copy, int64_t count) {
@@ -210,18 +232,17 @@ void conv_activate_input(const conv_layer *l, float *copy, int64_t count) {
 void conv_finish(const conv_job *job, int64_t pixel, int64_t spacing, int64_t pixels,
                  interval channels) {
     const conv_layer *l = job->layer;
-    float *y = conv_output_at(job, pixel) + channels.begin;
-    int64_t pitch = spacing * l->y_pitch, columns = channels.end - channels.begin;
-    bool activates = l->fusion.activation.kind != UNARY_IDENTITY;
-    if (activates && l->fusion.residual_last) {
-        KERNELS(unary_kernels)->apply(&l->fusion.activation, y, pitch, y, pitch, pixels, columns);
-    }
-    if (job->residual) {
-        const float *residual = job->residual + pixel * l->residual_pitch + channels.begin;
-        KERNELS(conv_kernels)
-            ->merge_rows(y, pitch, residual, spacing * l->residual_pitch, pixels, columns, true);
-    }
-    if (activates && !l->fusion.residual_last) {
-        KERNELS(unary_kernels)->apply(&l->fusion.activation, y, pitch, y, pitch, pixels, columns);
+    gemm_epilogue e = gemm_epilogue_at(&job->epilogue, conv_float_size(l), pixel, channels.begin);
+    e.bias = conv_early_bias(job, 0) ? NULL : e.bias;
+    e.residual_pitch *= spacing;
+    void *y = conv_output_at(job, pixel, channels.begin);
+    gemm_sums sums = {.data = y,
+                      .out = y,
+                      .rows = pixels,
+                      .columns = channels.end - channels.begin,
+                      .pitch = spacing * l->y_pitch,
+                      .out_pitch = spacing * l->y_pitch};
+    if (!gemm_epilogue_is_empty(&e)) {
+        gemm_finish(l->type, &e, &sums);
     }
 }

@@ -1,18 +1,11 @@
 /* One convolution on real sizes, and the methods that compute it. Outputs are channels last. */
 #pragma once
 
+#include "cpu/fused.h"
 #include "cpu/weights.h"
-#include "ops/nn/conv.h"
-
-/* activation(convolution of input_activation(x) + bias + residual). All zeros is nothing. */
-typedef struct conv_fusion {
-    unary_function input_activation; /* keeps 0 as it is; only for one group, and not transposed */
-    unary_function activation;
-    bool residual_last; /* add the residual after the activation instead */
-} conv_fusion;
 
 typedef struct conv_layer {
-    dtype type;
+    dtype type, weight_type, y_type;
     /* Without the taps that only meet padding. */
     window_geometry window;
     int64_t first_tap[MAX_SPATIAL], full_size[MAX_SPATIAL];
@@ -22,14 +15,15 @@ typedef struct conv_layer {
     bool constant;           /* the weights */
     bool all_of_constant;    /* and not a slice of one */
     int threads;
-    gemm_tuning tuning;
+    gemm_accuracy accuracy;
     bool direct_only;  /* Winograd's algorithm must not be used */
     int64_t most_rows; /* if set, it is computed by its method's `run_rows` */
 
     int64_t x_strides[MAX_RANK];
     int64_t x_pitch; /* 0 unless x has pixels */
     int64_t y_pitch, residual_pitch;
-    conv_fusion fusion;
+    fusion fusion;
+    bool flips_input; /* signed bytes are staged, as unsigned ones */
 
     const struct conv_method *method;
     /* The method's `plan` sets these. */
@@ -42,9 +36,10 @@ typedef struct conv_layer {
 
 typedef struct conv_job {
     const conv_layer *layer;
-    const float *x, *weights;
-    const float *bias, *residual; /* or NULL */
-    float *y;
+    const void *x, *weights;
+    void *y;
+    gemm_epilogue epilogue; /* of the whole layer */
+    gemm_zero_points zeros;
     const gemm_source *source; /* or NULL: stands in for the x of a pointwise conv_direct layer */
     int64_t x_first, y_first;  /* the pixels that they start at, when they hold only some rows */
     const void *packed;
@@ -56,7 +51,7 @@ typedef struct conv_method {
     bool needs_pixels;  /* else x may have any strides */
     bool reads_weights; /* as they are, while it runs */
     status (*plan)(conv_layer *l, arena *plan);
-    void (*pack)(const conv_layer *l, const float *weights, void *packed); /* optional */
+    void (*pack)(const conv_layer *l, const void *weights, void *packed); /* optional */
     void (*run)(const conv_job *job, thread_pool *pool);
     /* Optional: computes a band of the first axis of one image, of up to `most_rows`. */
     void (*run_rows)(const conv_job *job, int64_t image, interval rows, char *scratch);
@@ -64,19 +59,22 @@ typedef struct conv_method {
 } conv_method;
 
 extern const conv_method conv_plain, conv_direct, conv_depthwise, conv_narrow, conv_winograd,
-    conv_folded, conv_thin;
+    conv_folded, conv_thin, conv_depthwise_int8;
 
 /* Whether the method can compute the layer, and is the one to. They do not look at strides. */
 bool conv_suits_direct(const conv_layer *l);
 bool conv_suits_depthwise(const conv_layer *l);
+bool conv_suits_depthwise_int8(const conv_layer *l);
 bool conv_suits_narrow(const conv_layer *l);
 bool conv_suits_winograd(const conv_layer *l);
 bool conv_suits_folded(const conv_layer *l);
 bool conv_suits_thin(const conv_layer *l);
 
 /* Describes a layer that a step runs, and picks its method. */
-conv_layer conv_layer_of(const step *s, const conv_attrs *attrs, conv_fusion fusion, const view *x,
+conv_layer conv_layer_of(const step *s, const conv_attrs *attrs, const fusion *f, const view *x,
                          const view *weights, const view *y);
+conv_layer conv_transposed_layer_of(const step *s, const conv_transpose_attrs *attrs,
+                                    const fusion *f);
 
 /* Plans the layer, and packs its weights if they are constant. Their values may change its method.
  */
@@ -84,7 +82,7 @@ status conv_layer_prepare(conv_layer *l, const view *weights, arena *plan);
 size_t conv_layer_scratch_bytes(const conv_layer *l);
 
 /* Runs a job whose `packed` is not set yet, and whose scratch has conv_layer_scratch_bytes(). */
-void conv_layer_run(conv_job job, thread_pool *pool);
+void conv_layer_run(conv_job *job, thread_pool *pool);
 
 /* ---- For methods ---- */
 
@@ -115,8 +113,22 @@ static inline void conv_set_item(dtype type, void *data, int64_t index, double i
     }
 }
 
-static inline float *conv_output_at(const conv_job *job, int64_t pixel) {
-    return job->y + (pixel - job->y_first) * job->layer->y_pitch;
+static inline void *conv_output_at(const conv_job *job, int64_t pixel, int64_t channel) {
+    const conv_layer *l = job->layer;
+    int64_t size = l->y_type == SPRAT_F32 ? 4 : (int64_t)dtype_size(l->y_type);
+    return (char *)job->y + ((pixel - job->y_first) * l->y_pitch + channel) * size;
+}
+
+/* Of the numbers of the epilogue. */
+static inline size_t conv_float_size(const conv_layer *l) {
+    return l->type == SPRAT_F64 ? sizeof(double) : sizeof(float);
+}
+
+/* The bias, if a kernel may start its sums from it. Else it is NULL, and conv_finish() adds it. */
+static inline const void *conv_early_bias(const conv_job *job, int64_t channel) {
+    const gemm_epilogue *e = &job->epilogue;
+    bool early = e->bias && !job->layer->fusion.bias_last && !gemm_epilogue_scales(e);
+    return early ? (const char *)e->bias + (size_t)channel * conv_float_size(job->layer) : NULL;
 }
 
 static inline bool conv_activates_input(const conv_layer *l) {
@@ -139,18 +151,19 @@ int64_t conv_full_taps(const conv_layer *l);
 /* A tap's number in the window, from its number in the weights; -1 if it was dropped. */
 int64_t conv_kept_tap(const conv_layer *l, int64_t tap);
 
-/* One panel of a packed matrix, as a matrix. */
-gemm_b conv_panel_of(const gemm_b *b, int64_t column);
+/* The format for a matrix of the layer's weights. Only with `tunes` may it be a fast one. */
+gemm_b conv_choose_format(const conv_layer *l, int64_t depth, int64_t columns, bool tunes);
 
 /* Deals the weights of b->columns outputs out to `count` matrices: tap t goes to matrix t % count,
  * from row t / count * inputs on. */
-void conv_fill(const conv_layer *l, const float *weights, const gemm_b *b, int64_t count);
+void conv_fill(const conv_layer *l, const void *weights, const gemm_b *b, int64_t count);
 
 /* Whether a kernel that can clamp, and perhaps add a residual first, does all that is fused. If
  * not, the bounds are infinite, and conv_finish() must follow. */
 bool conv_clamp_bounds(const conv_job *job, bool adds_residual, float *low, float *high);
 
-/* Applies the residual and the activation to `pixels` outputs that lie `spacing` pixels apart. */
+/* Applies the epilogue, but for conv_early_bias(), to `pixels` outputs that lie `spacing` pixels
+ * apart. */
 void conv_finish(const conv_job *job, int64_t pixel, int64_t spacing, int64_t pixels,
                  interval channels);
 

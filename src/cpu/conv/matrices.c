@@ -6,27 +6,30 @@ static size_t header_bytes(const conv_layer *l) {
     return whole_lines(sizeof(conv_matrices) + (size_t)l->groups * sizeof(gemm_b));
 }
 
-static size_t matrix_bytes(const conv_layer *l) {
-    return gemm_b_bytes(window_tap_count(&l->window) * l->inputs, l->outputs);
+gemm_b conv_matrices_format(const conv_layer *l) {
+    return conv_choose_format(l, window_tap_count(&l->window) * l->inputs, l->outputs,
+                              l->packed_variant);
 }
 
 size_t conv_matrices_bytes(const conv_layer *l) {
-    return header_bytes(l) + (size_t)l->groups * matrix_bytes(l);
+    return header_bytes(l) + (size_t)l->groups * conv_matrices_format(l).bytes;
 }
 
-void conv_matrices_pack(const conv_layer *l, const float *weights, void *packed) {
+void conv_matrices_pack(const conv_layer *l, const void *weights, void *packed) {
     conv_matrices *m = packed;
     m->count = l->groups;
     m->taps = window_tap_count(&l->window);
     bool exact = l->all_of_constant && m->taps == conv_full_taps(l);
-    for (int64_t group = 0; group < l->groups; group++) {
+    size_t group_bytes =
+        (size_t)(l->outputs * l->inputs * conv_full_taps(l)) * dtype_size(l->weight_type);
+    gemm_b format = conv_matrices_format(l);
+    for (size_t group = 0; group < (size_t)l->groups; group++) {
         gemm_b *b = &m->groups[group];
-        *b = gemm_b_init((char *)packed + header_bytes(l) + (size_t)group * matrix_bytes(l),
-                         m->taps * l->inputs, l->outputs);
-        conv_fill(l, weights + group * l->outputs * l->inputs * conv_full_taps(l), b, 1);
-        if (l->packed_variant) {
-            gemm_b_tune(b, l->tuning);
-        }
+        *b = format;
+        b->data = (char *)packed + header_bytes(l) + group * format.bytes;
+        gemm_b_start(b);
+        conv_fill(l, (const char *)weights + group * group_bytes, b, 1);
+        gemm_b_seal(b);
         exact = exact && gemm_b_is_exact(b);
     }
     m->source = exact ? (float *)weights : NULL;

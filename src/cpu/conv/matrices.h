@@ -1,5 +1,5 @@
-/* The direct method's weights: a packed matrix [taps * inputs, outputs] for each group. It is tuned
- * if the layer's `packed_variant` is set. */
+/* The direct method's weights: a packed matrix [taps * inputs, outputs] for each group. It may have
+ * a fast format if the layer's `packed_variant` is set. */
 #pragma once
 
 #include "cpu/conv/layer.h"
@@ -10,6 +10,7 @@ typedef struct conv_matrices {
     gemm_b groups[];
 } conv_matrices;
 
+gemm_b conv_matrices_format(const conv_layer *l);
 size_t conv_matrices_bytes(const conv_layer *l);
-void conv_matrices_pack(const conv_layer *l, const float *weights, void *packed);
+void conv_matrices_pack(const conv_layer *l, const void *weights, void *packed);
 extern const packing conv_matrices_packing;

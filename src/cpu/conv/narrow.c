@@ -2,12 +2,11 @@
  * across the input channels instead. */
 #include "cpu/conv/layer.h"
 #include "kernels/conv/conv.h"
-#include "kernels/matrix/gemm_tiles.h"
 
 enum { SPAN = 64 }; /* pixels whose inputs stay in the cache while each output is computed */
 
 bool conv_suits_narrow(const conv_layer *l) {
-    int64_t lanes = KERNELS(gemm_kernels)->lanes;
+    int64_t lanes = KERNELS(matrix_kernels)->lanes;
     /* Each output ends with a sum across the lanes, which takes as long as several products. */
     int64_t across_inputs =
         l->outputs * (window_tap_count(&l->window) * ceil_div(l->inputs, lanes) + 6);
@@ -25,7 +24,8 @@ static status plan(conv_layer *l, arena *memory) {
 }
 
 /* [outputs, taps, inputs] */
-static void pack(const conv_layer *l, const float *weights, void *packed) {
+static void pack(const conv_layer *l, const void *source, void *packed) {
+    const float *weights = source;
     int64_t taps = conv_full_taps(l);
     for (int64_t tap = 0; tap < taps; tap++) {
         int64_t kept = conv_kept_tap(l, tap);
@@ -46,16 +46,18 @@ static void compute_pixels(void *context, int64_t begin, int64_t end, int worker
             *taps = offsets + window_most_taps(g);
     int64_t outputs = window_output_count(g), channels = l->groups * l->outputs,
             position[MAX_SPATIAL];
+    const float *bias = conv_early_bias(job, 0);
     dot_run r = {.channels = l->inputs, .y_pitch = l->y_pitch, .offsets = offsets, .taps = taps};
     for (int64_t pixel = begin; pixel < end; pixel += r.pixels) {
         r.pixels = window_run(g, pixel % outputs, min_i64(end - pixel, SPAN), position);
         r.x_step = r.pixels > 1 ? g->axes[g->rank - 1].stride * l->x_pitch : 0;
         r.count = window_list(g, position, l->x_strides + 2, offsets, taps);
         for (int64_t k = 0; k < channels; k++) {
-            r.y = conv_output_at(job, pixel) + k;
-            r.x = job->x + pixel / outputs * l->x_strides[0] + k / l->outputs * l->inputs;
+            r.y = conv_output_at(job, pixel, k);
+            r.x = (const float *)job->x + pixel / outputs * l->x_strides[0] +
+                  k / l->outputs * l->inputs;
             r.weights = (const float *)job->packed + k * l->inputs * window_tap_count(g);
-            r.bias = job->bias ? job->bias[k] : 0;
+            r.bias = bias ? bias[k] : 0;
             KERNELS(conv_kernels)->dots(&r);
         }
         conv_finish(job, pixel, 1, r.pixels, (interval){0, channels});

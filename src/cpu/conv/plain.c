@@ -1,4 +1,4 @@
-/* The plain loop: for f64, empty inputs, and windows that are nearly all padding. */
+/* The plain loop: for empty inputs, and windows that are nearly all padding. */
 #include "cpu/conv/layer.h"
 
 static int64_t list_size(const conv_layer *l) {
@@ -25,7 +25,7 @@ static double input_item(const conv_job *job, int64_t index) {
     if (job->layer->type == SPRAT_F64) {
         return conv_item(SPRAT_F64, job->x, index);
     }
-    float item = job->x[index];
+    float item = ((const float *)job->x)[index];
     conv_activate_input(job->layer, &item, 1);
     return item;
 }
@@ -34,8 +34,9 @@ static void compute_pixel(const conv_job *job, int64_t pixel, int64_t start, con
                           const int64_t *taps, int64_t count) {
     const conv_layer *l = job->layer;
     int64_t full_taps = conv_full_taps(l);
+    const void *bias = conv_early_bias(job, 0);
     for (int64_t k = 0; k < l->groups * l->outputs; k++) {
-        double sum = job->bias ? conv_item(l->type, job->bias, k) : 0;
+        double sum = bias ? conv_item(l->type, bias, k) : 0;
         for (int64_t c = 0; c < l->inputs; c++) {
             int64_t x = start + (k / l->outputs * l->inputs + c) * l->x_strides[1];
             int64_t weights = (k * l->inputs + c) * full_taps;
@@ -60,9 +61,7 @@ static void compute_pixels(void *context, int64_t begin, int64_t end, int worker
         int64_t count = window_list(&g, position, l->x_strides + 2, offsets, taps);
         compute_pixel(job, pixel, pixel / outputs * l->x_strides[0], offsets, taps, count);
     }
-    if (l->type == SPRAT_F32) {
-        conv_finish(job, begin, 1, end - begin, (interval){0, l->groups * l->outputs});
-    }
+    conv_finish(job, begin, 1, end - begin, (interval){0, l->groups * l->outputs});
 }
 
 static void run(const conv_job *job, thread_pool *pool) {

@@ -1,63 +1,81 @@
 #include "cpu/conv/step.h"
 
-enum { X, WEIGHTS, BIAS, RESIDUAL };
+#include "cpu/backend.h"
 
-static bool has_input(const step *s, int index) {
-    return index < s->input_count && s->in[index].type != SPRAT_NONE;
+const implementation cpu_conv = {CONV_IMPLEMENTATION};
+
+typedef struct conv_step {
+    conv_layer layer;
+    fused_step fused;
+    size_t zeros_bytes; /* at the start of the scratch */
+} conv_step;
+
+static conv_layer layer_of(const step *s, const fused_step *f) {
+    const fused_attrs *a = &f->attrs;
+    return a->core == &op_conv_transpose ? conv_transposed_layer_of(s, &a->transposed, &a->fusion)
+                                         : conv_layer_of(s, &a->conv, &a->fusion, &s->in[FUSED_X],
+                                                         &s->in[FUSED_WEIGHTS], s->out);
 }
 
-void conv_arrange_operands(step *s) {
-    view_set_order(&s->in[WEIGHTS], NULL);
-    view_set_channels_last(&s->out[0]);
-    if (has_input(s, BIAS)) {
-        view_set_order(&s->in[BIAS], NULL);
+void conv_arrange_operands(step *s, const fused_step *f) {
+    view_set_order(&s->in[FUSED_WEIGHTS], NULL);
+    view_set_channels_last(s->out);
+    fused_arrange_parameters(s, f);
+    if (fused_view(s, f, FUSED_RESIDUAL)) {
+        view_want_pixels(fused_view(s, f, FUSED_RESIDUAL));
     }
-    if (has_input(s, RESIDUAL)) {
-        view_want_pixels(&s->in[RESIDUAL]);
+}
+
+void conv_arrange(step *s) {
+    fused_step f = fused_step_of(s);
+    conv_arrange_operands(s, &f);
+    if (layer_of(s, &f).method->needs_pixels) {
+        view_want_pixels(&s->in[FUSED_X]);
     }
 }
 
-void conv_arrange(step *s, const conv_attrs *attrs, conv_fusion fusion) {
-    conv_arrange_operands(s);
-    if (conv_layer_of(s, attrs, fusion, &s->in[X], &s->in[WEIGHTS], &s->out[0])
-            .method->needs_pixels) {
-        view_want_pixels(&s->in[X]);
-    }
+status conv_prepare(step *s, arena *plan) {
+    fused_step f = fused_step_of(s);
+    conv_layer l = layer_of(s, &f);
+    return conv_prepare_step(s, &f, &l, plan);
 }
 
-status conv_prepare(step *s, const conv_attrs *attrs, conv_fusion fusion, arena *plan) {
-    conv_layer l = conv_layer_of(s, attrs, fusion, &s->in[X], &s->in[WEIGHTS], &s->out[0]);
-    return conv_prepare_step(s, &l, plan);
-}
-
-status conv_prepare_step(step *s, const conv_layer *layer, arena *plan) {
-    conv_layer *l = arena_copy(plan, layer, sizeof *layer);
-    if (!l) {
+status conv_prepare_step(step *s, const fused_step *f, const conv_layer *layer, arena *plan) {
+    conv_step *p = s->params = arena_new(plan, conv_step, 1);
+    if (!p) {
         return fail_memory();
     }
-    l->residual_pitch = has_input(s, RESIDUAL) ? view_pixel_pitch(&s->in[RESIDUAL]) : 0;
-    TRY(conv_layer_prepare(l, &s->in[WEIGHTS], plan));
-    s->params = l;
-    s->weights = (byte_range){l->packed, l->packed_bytes};
-    s->overwritable = has_input(s, RESIDUAL) && l->method == &conv_direct ? 1U << RESIDUAL : 0;
-    s->scratch_bytes = conv_layer_scratch_bytes(l);
+    *p = (conv_step){.layer = *layer,
+                     .fused = *f,
+                     .zeros_bytes = fused_zero_point_bytes(&f->attrs, s->out->shape[1])};
+    conv_layer *l = &p->layer;
+    const view *residual = fused_view(s, f, FUSED_RESIDUAL);
+    l->residual_pitch = residual ? view_pixel_pitch(residual) : 0;
+    TRY(conv_layer_prepare(l, &s->in[FUSED_WEIGHTS], plan));
+    s->weights = (byte_range){.data = l->packed, .bytes = l->packed_bytes};
+    s->overwritable = residual && l->method == &conv_direct ? 1U << FUSED_RESIDUAL : 0;
+    s->scratch_bytes = p->zeros_bytes + conv_layer_scratch_bytes(l);
     return SPRAT_OK;
 }
 
 conv_job conv_job_of(const step *s) {
-    return (conv_job){
-        .layer = s->params,
-        .x = s->in[X].data,
-        .weights = s->in[WEIGHTS].data,
-        .bias = has_input(s, BIAS) ? s->in[BIAS].data : NULL,
-        .residual = has_input(s, RESIDUAL) ? s->in[RESIDUAL].data : NULL,
-        .y = s->out[0].data,
-        .upcoming = s->next_weights,
-        .scratch = s->scratch,
-    };
+    const conv_step *p = s->params;
+    conv_job job = {.layer = &p->layer,
+                    .x = s->in[FUSED_X].data,
+                    .weights = s->in[FUSED_WEIGHTS].data,
+                    .y = s->out->data,
+                    .epilogue = fused_epilogue(s, &p->fused),
+                    .upcoming = s->next_weights,
+                    .scratch = (char *)s->scratch + p->zeros_bytes};
+    job.epilogue.residual_pitch = p->layer.residual_pitch;
+    if (p->zeros_bytes) {
+        job.zeros = fused_zero_points(s, &p->fused, s->out->shape[1], s->scratch);
+    }
+    return job;
 }
 
 status conv_run(const step *s, const run_context *c) {
-    conv_layer_run(conv_job_of(s), c->pool);
+    conv_job job = conv_job_of(s);
+    conv_layer_run(&job, c->pool);
     return SPRAT_OK;
 }

@@ -1,24 +1,19 @@
-/* What the operators that convolve share, plain and fused. */
+/* Runs a step as a convolution: any kind, fused or not. */
 #pragma once
 
 #include "cpu/conv/layer.h"
 
-/* Parts of the shape rules. */
-status conv_check_operands(const inference *c);
-status conv_check_groups(int64_t groups, dim channels, const char *side);
-status conv_check_channels(const fact *x, dim inputs, const fact *bias, dim outputs);
-
-/* Their inputs are (x, weights, bias?), and perhaps a residual of the output's shape. */
-void conv_arrange(step *s, const conv_attrs *attrs, conv_fusion fusion);
-status conv_prepare(step *s, const conv_attrs *attrs, conv_fusion fusion, arena *plan);
-conv_job conv_job_of(const step *s);
+void conv_arrange(step *s);
+status conv_prepare(step *s, arena *plan);
 status conv_run(const step *s, const run_context *c);
 
-/* The same for a transposed convolution, which conv_run() runs too. */
-void conv_transpose_arrange(step *s);
-status conv_transpose_prepare(step *s, const conv_transpose_attrs *attrs, conv_fusion fusion,
-                              arena *memory);
+/* The members of an `op` or an `implementation`. */
+#define CONV_IMPLEMENTATION                                                                   \
+    .flags = OP_FLUSHES_DENORMALS | OP_PITCHED_CHANNELS, .packed_inputs = 1 << FUSED_WEIGHTS, \
+    .pitched_inputs = 1 << FUSED_RESIDUAL, .arrange = conv_arrange, .prepare = conv_prepare,  \
+    .run = conv_run
 
-/* For both: `arrange` but for x, and the part of `prepare` that follows describing the layer. */
-void conv_arrange_operands(step *s);
-status conv_prepare_step(step *s, const conv_layer *layer, arena *plan);
+/* Their parts, for an operator that describes the layer itself. The first leaves x alone. */
+void conv_arrange_operands(step *s, const fused_step *f);
+status conv_prepare_step(step *s, const fused_step *f, const conv_layer *layer, arena *plan);
+conv_job conv_job_of(const step *s);

@@ -5,7 +5,6 @@
 
 #include "cpu/conv/layer.h"
 #include "kernels/conv/conv.h"
-#include "kernels/matrix/gemm_tiles.h"
 
 enum {
     FEW_INPUTS = 4,
@@ -16,7 +15,7 @@ enum {
 };
 
 static int64_t lanes(void) {
-    return KERNELS(gemm_kernels)->lanes;
+    return KERNELS(matrix_kernels)->lanes;
 }
 
 /* Of one vector of outputs. */
@@ -44,7 +43,8 @@ static status plan(conv_layer *l, arena *memory) {
 }
 
 /* [groups, vectors, rows, inputs, columns, lanes] */
-static void pack(const conv_layer *l, const float *weights, void *packed) {
+static void pack(const conv_layer *l, const void *source, void *packed) {
+    const float *weights = source;
     int64_t taps = conv_full_taps(l), width = lanes(), vectors = ceil_div(l->outputs, width);
     memset(packed, 0, l->packed_bytes);
     for (int64_t tap = 0; tap < taps; tap++) {
@@ -78,12 +78,12 @@ static void compute_rows(const conv_job *job, int64_t image, interval rows) {
     bool finished = conv_clamp_bounds(job, false, &r.low, &r.high);
     int64_t pixel = (image * r.down.output + rows.begin) * r.across.output;
     for (int64_t group = 0; group < l->groups; group++) {
-        r.x = job->x + image * l->x_strides[0] + group * l->inputs * r.channel_step;
+        r.x = (const float *)job->x + image * l->x_strides[0] + group * l->inputs * r.channel_step;
         for (int64_t k = 0; k < l->outputs; k += r.outputs, r.weights += vector_weights(l)) {
             int64_t channel = group * l->outputs + k;
             r.outputs = min_i64(lanes(), l->outputs - k);
-            r.y = conv_output_at(job, pixel) + channel;
-            r.bias = job->bias ? job->bias + channel : NULL;
+            r.y = conv_output_at(job, pixel, channel);
+            r.bias = conv_early_bias(job, channel);
             KERNELS(conv_kernels)->thin(&r);
         }
     }

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "cpu/conv/winograd.h"
-#include "kernels/matrix/gemm_tiles.h"
 
 /* ---- Tiling ---- */
 
@@ -58,7 +57,7 @@ static bool tile_layer(const conv_layer *l, winograd_scheme scheme, winograd_pla
 #define LEAST_SHARED_WORK 20000.0
 
 static double vectors_of(int64_t channels) {
-    return (double)ceil_div(channels, KERNELS(gemm_kernels)->lanes);
+    return (double)ceil_div(channels, KERNELS(matrix_kernels)->lanes);
 }
 
 /* Weights come from main memory, which threads share, and that only partly overlaps with the
@@ -93,7 +92,7 @@ static double winograd_cost(const conv_layer *l, const winograd_plan *p) {
 
 static bool can_be_lean(const conv_layer *l, const winograd_plan *p) {
     return p->scheme == WINOGRAD_4X4_3X3 && l->inputs % LEAN_CHANNELS == 0 && p->tiles <= 32 &&
-           p->planes.size == 1 && l->tuning != GEMM_ROUNDED && KERNELS(winograd_kernels)->lean;
+           p->planes.size == 1 && l->accuracy != GEMM_ROUNDED && KERNELS(winograd_kernels)->lean;
 }
 
 static bool choose_scheme(const conv_layer *l, winograd_plan *best) {
@@ -149,7 +148,7 @@ static int64_t best_batch_tiles(const conv_layer *l, const winograd_plan *p) {
 /* Nearly equal slabs, of which two threads can take the same number. */
 static void choose_slabs(const conv_layer *l, winograd_plan *p) {
     bool wide = min_i64(l->inputs, l->outputs) >= CONV_WIDE && p->tiles >= 32;
-    p->balanced = !p->lean && (wide || l->tuning == GEMM_ROUNDED);
+    p->balanced = !p->lean && (wide || l->accuracy == GEMM_ROUNDED);
     p->slabs = ceil_div(l->outputs, p->balanced ? 2 * CONV_WIDE : CONV_WIDE / 2);
     p->slabs = p->lean ? ceil_div(l->outputs, 64) : p->slabs;
     p->slabs += p->slabs > 1 && p->slabs % 2 != 0;
@@ -157,6 +156,7 @@ static void choose_slabs(const conv_layer *l, winograd_plan *p) {
 }
 
 static void choose_tasks(const conv_layer *l, winograd_plan *p) {
+    enum { WHOLE_TILE = 8 }; /* rows of the matrix tile */
     p->batches = max_i64((p->tiles + best_batch_tiles(l, p) / 3) / best_batch_tiles(l, p), 1);
     p->slab_parts = 1;
     int64_t floats = l->batch * window_output_count(&l->window) * (l->inputs + l->outputs);
@@ -174,7 +174,7 @@ static void choose_tasks(const conv_layer *l, winograd_plan *p) {
             p->batches = min_i64(round_up(p->batches, threads), p->tiles);
         }
     }
-    p->unit = p->tiles >= p->batches * 2 * TILE_ROWS ? TILE_ROWS : 1;
+    p->unit = p->tiles >= p->batches * 2 * WHOLE_TILE ? WHOLE_TILE : 1;
     int64_t most = ceil_div(p->tiles / p->unit, p->batches) * p->unit + p->tiles % p->unit;
     p->batch_tiles = round_up(most, p->lean ? LEAN_TILES : 1);
 }
@@ -184,22 +184,29 @@ static int64_t point_pitch(int64_t floats) {
     return (ceil_div(floats, 16) | 1) * 16;
 }
 
+static gemm_b slab_format(const conv_layer *l, int64_t slab) {
+    interval channels = winograd_slab(l, slab);
+    return conv_choose_format(l, depth_of(l), channels.end - channels.begin,
+                              ((const winograd_plan *)l->plan)->balanced);
+}
+
 static void plan_scratch(conv_layer *l, winograd_plan *p) {
     winograd_shape s = winograd_shape_of(p->scheme);
     p->input_pitch = point_pitch((p->batch_tiles + p->chunks - 1) * winograd_channels(l, p));
     p->output_pitch = point_pitch(p->batch_tiles * p->slab_channels);
     int64_t depth = l->inputs * window_tap_count(&l->window);
+    gemm_b windows = gemm_b_plain(NULL, depth, FALLBACK_PIXELS), matrix = slab_format(l, 0);
     /* The fallback takes the outputs' place: its packed windows, then the plain ones or its
      * results. */
     size_t fallback =
         whole_lines((size_t)(FALLBACK_PIXELS * max_i64(depth, l->outputs)) * sizeof(float)) +
-        gemm_b_bytes(depth, FALLBACK_PIXELS);
+        windows.bytes;
     size_t outputs = (size_t)(p->points * p->output_pitch) * sizeof(float);
     int64_t columns = p->batch_tiles * s.outputs;
     int64_t guard = winograd_guard_floats(columns, p->chunks * s.taps + s.outputs - 1);
 
-    p->inputs_at =
-        gemm_scratch_bytes(max_i64(p->batch_tiles, l->outputs), max_i64(depth, depth_of(l)));
+    p->inputs_at = (size_t)max_i64((int64_t)gemm_scratch_bytes(&matrix, p->batch_tiles),
+                                   (int64_t)gemm_scratch_bytes(&windows, l->outputs));
     p->outputs_at = p->inputs_at + (size_t)(p->points * p->input_pitch) * sizeof(float);
     p->guard_at = p->outputs_at + (outputs > fallback ? outputs : fallback);
     p->suspects_at = p->guard_at + (size_t)guard * sizeof(float);
@@ -211,11 +218,6 @@ static void plan_scratch(conv_layer *l, winograd_plan *p) {
 }
 
 /* ---- Weights ---- */
-
-static size_t matrix_bytes(const conv_layer *l, int64_t slab) {
-    interval channels = winograd_slab(l, slab);
-    return gemm_b_bytes(depth_of(l), channels.end - channels.begin);
-}
 
 /* The header, the matrices' descriptions, and the importances with the shares that they sum. */
 static size_t header_bytes(const conv_layer *l) {
@@ -238,7 +240,7 @@ static status plan(conv_layer *l, arena *memory) {
     plan_scratch(l, p);
     size_t point_bytes = 0;
     for (int64_t slab = 0; slab < p->slabs; slab++) {
-        point_bytes += matrix_bytes(l, slab);
+        point_bytes += slab_format(l, slab).bytes;
     }
     size_t group_bytes = p->lean ? (size_t)winograd_lean_floats(l, l->outputs) * sizeof(float)
                                  : (size_t)p->points * point_bytes;
@@ -270,9 +272,11 @@ static void pack_slab(const conv_layer *l, const float *weights, int64_t slab, g
     winograd_shape s = winograd_shape_of(p->scheme);
     interval channels = winograd_slab(l, slab);
     int64_t columns = channels.end - channels.begin, taps = window_tap_count(&l->window);
-    size_t bytes = matrix_bytes(l, slab);
+    gemm_b format = slab_format(l, slab);
+    size_t bytes = format.bytes;
     for (int64_t point = 0; point < p->points; point++) {
-        matrices[point] = gemm_b_init(memory + (size_t)point * bytes, depth_of(l), columns);
+        matrices[point] = format;
+        matrices[point].data = memory + (size_t)point * bytes;
     }
     if (taps % s.taps != 0) {
         memset(memory, 0, (size_t)s.taps * bytes);
@@ -280,23 +284,26 @@ static void pack_slab(const conv_layer *l, const float *weights, int64_t slab, g
     conv_fill(l, weights + channels.begin * l->inputs * taps, matrices,
               s.square ? s.taps * s.taps : s.taps);
     /* The matrices are laid out alike, so they are combined float by float. */
-    int64_t floats = depth_of(l) * round_up(columns, KERNELS(gemm_kernels)->lanes);
+    int64_t floats = depth_of(l) * round_up(columns, KERNELS(matrix_kernels)->lanes);
     KERNELS(winograd_kernels)
         ->weights(p->scheme, matrices->data, (int64_t)(bytes / sizeof(float)), floats);
-    for (int64_t point = 0; point < p->points && p->balanced; point++) {
-        gemm_b_tune(&matrices[point], l->tuning);
+    for (int64_t point = 0; point < p->points; point++) {
+        gemm_b_seal(&matrices[point]);
     }
 }
 
 static void pack_lean(const conv_layer *l, const float *weights, float *to) {
-    int64_t lanes = KERNELS(gemm_kernels)->lanes, depth = 9 * l->inputs;
+    int64_t lanes = KERNELS(matrix_kernels)->lanes, depth = 9 * l->inputs;
     for (int64_t k = 0; k < l->outputs; k += lanes) {
-        gemm_b_pack(to + k * depth, depth, min_i64(lanes, l->outputs - k), weights + k * depth, 1,
-                    depth);
+        gemm_weights vector =
+            gemm_floats(weights + k * depth, depth, min_i64(lanes, l->outputs - k), 1, depth);
+        gemm_b b = gemm_b_plain(to + k * depth, depth, vector.columns);
+        gemm_b_pack(&b, &vector);
     }
 }
 
-static void pack(const conv_layer *l, const float *weights, void *packed) {
+static void pack(const conv_layer *l, const void *source, void *packed) {
+    const float *weights = source;
     const winograd_plan *p = l->plan;
     winograd_weights *header = packed;
     gemm_b *matrices = (gemm_b *)(header + 1);
@@ -311,7 +318,7 @@ static void pack(const conv_layer *l, const float *weights, void *packed) {
         }
         for (int64_t slab = 0; !p->lean && slab < p->slabs; slab++, matrices += p->points) {
             pack_slab(l, weights, slab, matrices, memory);
-            memory += (size_t)p->points * matrix_bytes(l, slab);
+            memory += (size_t)p->points * slab_format(l, slab).bytes;
         }
         weights += l->outputs * l->inputs * window_tap_count(&l->window);
     }

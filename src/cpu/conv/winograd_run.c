@@ -130,7 +130,7 @@ static void gather_window(const batch *b, int64_t pixel, float *to) {
         int64_t start = input * l->x_pitch + b->group * l->inputs;
         int64_t read = exists ? l->inputs - (tap + 1 == taps ? l->unread_inputs : 0) : 0;
         for (int64_t c = 0; c < l->inputs; c++) {
-            to[c * taps + tap] = c < read ? b->job->x[start + c] : 0;
+            to[c * taps + tap] = c < read ? ((const float *)b->job->x)[start + c] : 0;
         }
     }
 }
@@ -142,23 +142,26 @@ static void compute_directly(const batch *b, const int64_t *pixels, int64_t coun
     const conv_layer *l = b->layer;
     int64_t depth = l->inputs * window_tap_count(&l->window);
     char *memory = b->scratch + b->plan->outputs_at;
-    float *floats = (float *)(memory + gemm_b_bytes(depth, FALLBACK_PIXELS));
+    float *floats = (float *)(memory + gemm_b_plain(NULL, depth, FALLBACK_PIXELS).bytes);
     for (int64_t i = 0; i < count; i++) {
         gather_window(b, pixels[i], floats + i * depth);
     }
     conv_activate_input(l, floats, count * depth);
     gemm g = {
         .rows = channels.end - channels.begin,
-        .a = {.data = job->weights + channels.begin * depth, .pitch = depth},
-        .b = gemm_b_pack(memory, depth, count, floats, 1, depth),
+        .a = {.data = (const float *)job->weights + channels.begin * depth, .pitch = depth},
+        .b = gemm_b_plain(memory, depth, count),
         .out = floats,
         .out_pitch = count,
     };
+    gemm_weights windows = gemm_floats(floats, depth, count, 1, depth);
+    gemm_b_pack(&g.b, &windows);
     gemm_block(&g, 0, g.rows, 0, count, b->scratch);
+    const float *bias = conv_early_bias(job, 0);
     for (int64_t i = 0; i < count; i++) {
         for (int64_t k = channels.begin; k < channels.end; k++) {
             float sum = floats[(k - channels.begin) * count + i];
-            job->y[pixels[i] * l->y_pitch + k] = job->bias ? sum + job->bias[k] : sum;
+            ((float *)job->y)[pixels[i] * l->y_pitch + k] = bias ? sum + bias[k] : sum;
         }
         conv_finish(job, pixels[i], 1, 1, channels);
     }
@@ -197,9 +200,9 @@ static void expect_outputs(const batch *b, interval channels) {
         strip s = strip_at(b->plan, tile, b->tiles.end);
         winograd_strip y = outputs_of(b, &s, l->y_pitch, first);
         expect_strip(b, b->job->y, &y, y.rows, s.columns, count);
-        if (b->job->residual && b->job->residual != b->job->x) {
+        if (b->job->epilogue.residual && b->job->epilogue.residual != b->job->x) {
             winograd_strip residual = outputs_of(b, &s, l->residual_pitch, first);
-            expect_strip(b, b->job->residual, &residual, y.rows, s.columns, count);
+            expect_strip(b, b->job->epilogue.residual, &residual, y.rows, s.columns, count);
         }
         tile += s.tiles;
     }
@@ -232,7 +235,8 @@ static const float *activate(const batch *b, int64_t tiles, winograd_strip *inpu
         int64_t at = inputs->start + row * inputs->row_step + left * inputs->column_step;
         KERNELS(unary_kernels)
             ->apply(&b->layer->fusion.input_activation, staged + (row * width + left) * channels,
-                    channels, b->job->x + at, inputs->column_step, columns, channels);
+                    channels, (const float *)b->job->x + at, inputs->column_step, columns,
+                    channels);
     }
     *inputs = (winograd_strip){
         0, width * channels, channels, inputs->rows, inputs->columns, inputs->planes};
@@ -325,9 +329,9 @@ static void transform_outputs(const batch *b, int64_t slab) {
         .tile_pitch = p->slab_channels,
         .channels = channels.end - channels.begin,
     };
-    winograd_output to = {.y = job->y, .bias = job->bias ? job->bias + channels.begin : NULL};
+    winograd_output to = {.y = job->y, .bias = conv_early_bias(job, channels.begin)};
     bool finished = conv_clamp_bounds(job, true, &to.low, &to.high);
-    to.residual = finished ? job->residual : NULL;
+    to.residual = finished ? job->epilogue.residual : NULL;
     for (int64_t tile = b->tiles.begin; tile < b->tiles.end;) {
         strip s = strip_at(p, tile, b->tiles.end);
         from.count = ceil_div(s.columns, p->columns.tile);

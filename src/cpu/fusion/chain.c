@@ -1,6 +1,6 @@
 /* A chain is a short program of unary and binary kernels. It runs block by block, so what lies
  * between its inputs and its output never leaves the first-level cache. */
-#include "cpu/fusion/chain.h"
+#include "cpu/fusion/rules.h"
 
 #include "kernels/unary.h"
 #include "ops/math/broadcast.h"

@@ -1,9 +1,16 @@
 /* Sums and products that go from codes to codes without floats in memory. */
 #include <math.h>
 
-#include "cpu/fusion/int8.h"
+#include "cpu/fusion/rules.h"
 #include "ops/math/elementwise.h"
 #include "ops/quant/quantize.h"
+
+/* (a, a_scale, a_zero?, b, b_scale, b_zero?, scale, zero?): the quantised sum or product of two
+ * quantised tensors of one shape. */
+typedef struct int8_binary_attrs {
+    bool multiply, relu;
+    dtype to;
+} int8_binary_attrs;
 
 enum { FIRST = 0, SECOND = 3, RESULT_SCALE = 6, RESULT_ZERO, INPUT_COUNT };
 
@@ -46,7 +53,7 @@ static status run(const step *s, const run_context *c) {
     return SPRAT_OK;
 }
 
-const op op_int8_binary = {
+static const op op_int8_binary = {
     .name = "int8_binary",
     .flags = OP_ELEMENTWISE | OP_IN_PLACE,
     .min_inputs = 2,

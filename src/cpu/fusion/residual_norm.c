@@ -1,4 +1,4 @@
-#include "cpu/fusion/chain.h"
+#include "cpu/fusion/rules.h"
 #include "ops/math/along.h"
 #include "ops/math/elementwise.h"
 #include "ops/nn/norm.h"

@@ -3,7 +3,8 @@
  * of its rows at a time, so none of these tensors goes through memory. */
 #include <math.h>
 
-#include "cpu/fusion/conv.h"
+#include "cpu/conv/step.h"
+#include "cpu/fusion/rules.h"
 #include "kernels/conv/conv.h"
 #include "kernels/unary.h"
 #include "ops/math/elementwise.h"
@@ -16,7 +17,7 @@ enum { LEAST_PIECE_CHANNELS = 8 };
 
 typedef struct scaled_attrs {
     conv_attrs conv;
-    conv_fusion fusion;
+    fusion fusion;
     unary_function activation; /* of the scaled input */
 } scaled_attrs;
 
@@ -61,8 +62,19 @@ static int map_axis(const inference *c, int input, int axis, int output) {
 
 /* ---- Planning and running ---- */
 
+/* The inputs up to the residual are those of a fused convolution. */
+static fused_step convolution_of(const step *s) {
+    const scaled_attrs *a = s->attrs;
+    fused_step f = {.attrs = {.conv = a->conv, .core = &op_conv, .fusion = a->fusion}};
+    for (int i = 0; i < FUSED_OPERANDS; i++) {
+        f.inputs[i] = (int8_t)(i <= RESIDUAL && s->in[i].type != SPRAT_NONE ? i : -1);
+    }
+    return f;
+}
+
 static void arrange(step *s) {
-    conv_arrange_operands(s);
+    fused_step f = convolution_of(s);
+    conv_arrange_operands(s, &f);
     view_set_order(&s->in[SCALE], NULL);
     view_set_order(&s->in[SHIFT], NULL);
     for (int i = 0; i < s->input_count; i = next_piece(i)) {
@@ -75,14 +87,14 @@ static status prepare(step *s, arena *plan) {
     view x = s->in[0];
     x.shape[1] = s->in[WEIGHTS].shape[1];
     view_want_pixels(&x);
-    conv_layer l = conv_layer_of(s, &a->conv, a->fusion, &x, &s->in[WEIGHTS], &s->out[0]);
+    conv_layer l = conv_layer_of(s, &a->conv, &a->fusion, &x, &s->in[WEIGHTS], &s->out[0]);
     l.method = &conv_direct;
-    return conv_prepare_step(s, &l, plan);
+    fused_step f = convolution_of(s);
+    return conv_prepare_step(s, &f, &l, plan);
 }
 
 static void make_rows(const void *context, int64_t first, int64_t count, float *to, int64_t pitch) {
     const step *s = context;
-    const conv_layer *l = s->params;
     const unary_function *activation = &((const scaled_attrs *)s->attrs)->activation;
     scaling_run r = {
         .low = activation->kind == UNARY_RELU ? 0 : -INFINITY, .pixels = count, .y_pitch = pitch};
@@ -97,14 +109,14 @@ static void make_rows(const void *context, int64_t first, int64_t count, float *
         KERNELS(conv_kernels)->scale_rows(&r);
     }
     if (activation->kind != UNARY_RELU && activation->kind != UNARY_IDENTITY) {
-        KERNELS(unary_kernels)->apply(activation, to, pitch, to, pitch, count, l->inputs);
+        KERNELS(unary_kernels)->apply(activation, to, pitch, to, pitch, count, channel);
     }
 }
 
 static status run(const step *s, const run_context *c) {
     conv_job job = conv_job_of(s);
     job.source = &(gemm_source){make_rows, s};
-    conv_layer_run(job, c->pool);
+    conv_layer_run(&job, c->pool);
     return SPRAT_OK;
 }
 
@@ -168,25 +180,24 @@ static int take_pieces(value *x, value **inputs) {
 }
 
 static void fuse_scaling(builder *b, node *n) {
-    conv_parts parts;
-    if (!conv_parts_of(n, &parts) || !conv_is_pointwise(&parts)) {
+    fused conv;
+    if (!f32_conv_of(n, &conv) || !conv_is_pointwise(&conv)) {
         return;
     }
-    value *x = parts.inputs[0];
-    const tensor *weights = parts.inputs[WEIGHTS]->constant;
+    value *x = conv.in[0];
+    const tensor *weights = conv.in[WEIGHTS]->constant;
     if (x->fact.rank != weights->rank || !dim_is(x->fact.shape[1], weights->shape[1]) ||
         weights->shape[0] < LEAST_PIECE_CHANNELS) {
         return;
     }
-    scaled_attrs attrs = {parts.attrs.conv, parts.attrs.fusion};
+    scaled_attrs attrs = {conv.attrs.conv, conv.attrs.fusion};
     const node *unary = sole_producer(x, &op_unary);
     if (unary && ((const unary_function *)unary->attrs)->kind < UNARY_NOT &&
         node_may_flush_denormals(unary)) {
         attrs.activation = *(const unary_function *)unary->attrs;
         x = unary->inputs[0];
     }
-    value *inputs[MOST_INPUTS] = {NULL, parts.inputs[WEIGHTS], parts.inputs[BIAS],
-                                  parts.inputs[RESIDUAL]};
+    value *inputs[MOST_INPUTS] = {NULL, conv.in[WEIGHTS], conv.in[BIAS], conv.in[RESIDUAL]};
     inputs[SHIFT] = take_factor(&x, BINARY_ADD);
     inputs[SCALE] = take_factor(&x, BINARY_MUL);
     if (inputs[SCALE]) {
@@ -195,8 +206,4 @@ static void fuse_scaling(builder *b, node *n) {
     }
 }
 
-const rewrite scaled_conv_rewrites[] = {
-    {&op_conv, fuse_scaling},
-    {&op_fused_conv, fuse_scaling},
-    {0},
-};
+const rewrite scaled_conv_rewrites[] = {{NULL, fuse_scaling}, {0}};

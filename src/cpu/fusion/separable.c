@@ -4,7 +4,8 @@
 #include <string.h>
 
 #include "base/watch.h"
-#include "cpu/fusion/conv.h"
+#include "cpu/conv/layer.h"
+#include "cpu/fusion/rules.h"
 
 enum {
     MOST_STAGES = 3,
@@ -17,7 +18,7 @@ enum {
 typedef struct separable_attrs {
     int stages, depthwise; /* which one that is */
     conv_attrs convs[MOST_STAGES];
-    conv_fusion fusions[MOST_STAGES];
+    fusion fusions[MOST_STAGES];
 } separable_attrs;
 
 /* ---- Shapes ---- */
@@ -108,7 +109,7 @@ static status describe_layers(const step *s, conv_layer *layers) {
         if (i + 1 < a->stages) {
             TRY(inner_view(&a->convs[i], &x, &s->in[1 + 2 * i], &y));
         }
-        layers[i] = conv_layer_of(s, &a->convs[i], a->fusions[i], &x, &s->in[1 + 2 * i], &y);
+        layers[i] = conv_layer_of(s, &a->convs[i], &a->fusions[i], &x, &s->in[1 + 2 * i], &y);
         x = y;
     }
     if (s->in[RESIDUAL].type != SPRAT_NONE) {
@@ -197,14 +198,16 @@ static void describe_jobs(const step *s, char *scratch, conv_job *jobs) {
             .layer = &p->layers[i],
             .x = i > 0 ? jobs[i - 1].y : s->in[0].data,
             .weights = s->in[1 + 2 * i].data,
-            .bias = s->in[2 + 2 * i].data,
-            .residual = i + 1 == stages ? s->in[RESIDUAL].data : NULL,
-            .y = i + 1 == stages ? s->out[0].data : (float *)(scratch + p->output_at[i]),
+            .epilogue = fusion_epilogue(&p->layers[i].fusion),
+            .y = i + 1 == stages ? s->out[0].data : scratch + p->output_at[i],
             .packed = p->layers[i].packed,
             .upcoming =
                 i + 1 == stages ? s->next_weights : (byte_range){last->packed, last->packed_bytes},
             .scratch = scratch + p->layers_at,
         };
+        jobs[i].epilogue.bias = s->in[2 + 2 * i].data;
+        jobs[i].epilogue.residual = i + 1 == stages ? s->in[RESIDUAL].data : NULL;
+        jobs[i].epilogue.residual_pitch = p->layers[i].residual_pitch;
     }
 }
 
@@ -214,7 +217,7 @@ static void expand_rows(conv_job *job, int64_t image, interval held, interval wa
     int64_t row_floats = g->axes[1].output * job->layer->y_pitch;
     int64_t kept = max_i64(held.end - wanted.begin, 0);
     if (kept > 0) {
-        memmove(job->y, job->y + (wanted.begin - held.begin) * row_floats,
+        memmove(job->y, (float *)job->y + (wanted.begin - held.begin) * row_floats,
                 (size_t)(kept * row_floats) * sizeof(float));
     }
     job->y_first = (image * g->axes[0].output + wanted.begin) * g->axes[1].output;
@@ -267,7 +270,7 @@ static status run(const step *s, const run_context *c) {
     conv_job jobs[MOST_STAGES];
     describe_jobs(s, s->scratch, jobs);
     for (int i = 0; i < ((const separable_attrs *)s->attrs)->stages; i++) {
-        conv_layer_run(jobs[i], c->pool);
+        conv_layer_run(&jobs[i], c->pool);
     }
     return SPRAT_OK;
 }
@@ -292,57 +295,60 @@ static const op op_separable = {
 /* ---- The rewrite ---- */
 
 /* A 2-D convolution with constant weights: their shape, or NULL. */
-static const int64_t *constant_conv(const node *n, conv_parts *parts) {
-    if (!n || !conv_parts_of(n, parts) || parts->attrs.is_transposed) {
+static const int64_t *constant_conv(const node *n, fused *parts) {
+    if (!f32_conv_of(n, parts)) {
         return NULL;
     }
-    const tensor *weights = parts->inputs[1]->constant;
+    const tensor *weights = parts->in[FUSED_WEIGHTS]->constant;
     return weights && weights->rank == 4 && weights->count > 0 ? weights->shape : NULL;
 }
 
-static bool is_depthwise(const node *n, conv_parts *parts) {
+static bool is_depthwise(const node *n, fused *parts) {
     const int64_t *shape = constant_conv(n, parts);
     return shape && shape[1] == 1 && shape[0] > 1 && shape[0] == parts->attrs.conv.groups;
 }
 
 /* Pointwise, or the first layer of a network. */
-static bool expands(const value *x, const node *reader, conv_parts *parts) {
+static bool expands(const value *x, const node *reader, fused *parts) {
     const int64_t *shape = constant_conv(x->producer, parts);
-    return shape && value_sole_reader(x) == reader && !parts->inputs[3] &&
+    return shape && value_sole_reader(x) == reader && !parts->in[FUSED_RESIDUAL] &&
            parts->attrs.conv.groups == 1 && (conv_is_pointwise(parts) || shape[1] <= FEW_CHANNELS);
 }
 
-static bool projects(const node *depthwise, conv_parts *parts) {
+static bool projects(const node *depthwise, fused *parts) {
     const value *y = depthwise->outputs[0];
     const int64_t *shape = constant_conv(value_sole_reader(y), parts);
-    return shape && parts->inputs[0] == y && conv_is_pointwise(parts);
+    return shape && parts->in[FUSED_X] == y && conv_is_pointwise(parts);
 }
 
 /* It starts from the last stage, in front of which a residual is known. */
 static void fuse_separable(builder *b, node *n) {
-    conv_parts first, middle, last;
+    fused first, middle, last;
     const node *depthwise = n;
+    if (!f32_conv_of(n, &last)) {
+        return;
+    }
     if (is_depthwise(n, &middle)) {
-        if (!middle.inputs[3] && projects(n, &last)) {
+        if (!middle.in[FUSED_RESIDUAL] && projects(n, &last)) {
             return;
         }
     } else {
         depthwise = n->inputs[0]->producer;
-        if (!is_depthwise(depthwise, &middle) || middle.inputs[3] || !projects(depthwise, &last)) {
+        if (!is_depthwise(depthwise, &middle) || middle.in[FUSED_RESIDUAL] ||
+            !projects(depthwise, &last)) {
             return;
         }
     }
-    separable_attrs attrs = {.depthwise = expands(middle.inputs[0], depthwise, &first)};
+    separable_attrs attrs = {.depthwise = expands(middle.in[FUSED_X], depthwise, &first)};
     attrs.stages = attrs.depthwise + 1 + (depthwise != n);
-    const conv_parts *const all[] = {&first, &middle, &last}, *const *stages =
-                                                                  all + 1 - attrs.depthwise;
-    value *inputs[RESIDUAL + 1] = {stages[0]->inputs[0]};
+    const fused *const all[] = {&first, &middle, &last}, *const *stages = all + 1 - attrs.depthwise;
+    value *inputs[RESIDUAL + 1] = {stages[0]->in[FUSED_X]};
     for (int i = 0; i < attrs.stages; i++) {
         attrs.convs[i] = stages[i]->attrs.conv;
         attrs.fusions[i] = stages[i]->attrs.fusion;
-        inputs[1 + 2 * i] = stages[i]->inputs[1];
-        inputs[2 + 2 * i] = stages[i]->inputs[2];
-        inputs[RESIDUAL] = stages[i]->inputs[3];
+        inputs[1 + 2 * i] = stages[i]->in[FUSED_WEIGHTS];
+        inputs[2 + 2 * i] = stages[i]->in[FUSED_BIAS];
+        inputs[RESIDUAL] = stages[i]->in[FUSED_RESIDUAL];
     }
     if (attrs.stages > 1) {
         b->name = depthwise->name;
@@ -350,8 +356,4 @@ static void fuse_separable(builder *b, node *n) {
     }
 }
 
-const rewrite separable_rewrites[] = {
-    {&op_conv, fuse_separable},
-    {&op_fused_conv, fuse_separable},
-    {0},
-};
+const rewrite separable_rewrites[] = {{NULL, fuse_separable}, {0}};

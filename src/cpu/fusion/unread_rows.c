@@ -1,12 +1,10 @@
 /* A walk back from the outputs finds, for each f32 value, the reasons for which its rows are read.
  * A walk forward turns the reasons into flags, which the run computes, for the heavy operators.
  * Other rows may then hold anything, so they must only ever pass through arithmetic. */
-#include "cpu/fusion/unread_rows.h"
+#include "cpu/fusion/rules.h"
 
 #include <float.h>
 
-#include "cpu/fusion/fused_matmul.h"
-#include "cpu/fusion/int8.h"
 #include "ops/index/gather.h"
 #include "ops/math/elementwise.h"
 #include "ops/math/reduce.h"
@@ -145,12 +143,13 @@ static bool can_skip(const node *n, demand d) {
     if (n->op == &op_attention) {
         return rank == 4 && d.token_axis == 2 && !d.repeatable && !n->inputs[ATTENTION_WANTED];
     }
-    if (takes_row_flags(n)) {
-        return rank == 3 && d.token_axis == 1;
+    fused f;
+    if (rank != 3 || d.token_axis != 1 || !fused_of(n, &f) || fused_convolves(&f.attrs)) {
+        return false;
     }
-    fused_matmul m;
-    return rank == 3 && d.token_axis == 1 && fused_matmul_of(n->outputs[0], &m) &&
-           m.inputs[PRODUCT_B]->constant && !m.spec.matmul.transpose_result;
+    return n->outputs[0]->fact.type == SPRAT_F32 && f.in[FUSED_WEIGHTS]->constant &&
+           (f.attrs.core == &op_block_matmul || f.in[FUSED_WEIGHTS]->fact.rank > 1) &&
+           !(f.attrs.core == &op_matmul && f.attrs.matmul.transpose_result);
 }
 
 static demand input_demand(pass *p, const node *n, int input) {
@@ -292,7 +291,7 @@ static void skip_rows(pass *p, builder *b, const node *n, demand d) {
     value *flags = runs_along(n, 0, d.token_axis, d.token_axis)
                        ? flags_for(p, b, d.reasons, n->inputs[0], d.token_axis)
                        : NULL;
-    fused_matmul m;
+    fused f;
     if (flags && attends) {
         value *inputs[ATTENTION_INPUTS];
         for (int i = 0; i < ATTENTION_INPUTS; i++) {
@@ -300,12 +299,10 @@ static void skip_rows(pass *p, builder *b, const node *n, demand d) {
         }
         builder_replace(b, n->outputs[0],
                         emit(b, &op_attention, n->attrs, inputs, ATTENTION_INPUTS));
-    } else if (flags && takes_row_flags(n)) {
-        builder_replace(b, n->outputs[0], emit_with_row_flags(b, n, flags));
-    } else if (flags && fused_matmul_of(n->outputs[0], &m)) {
-        m.inputs[PRODUCT_WANTED] = flags;
-        m.spec.unwanted_unread = !d.repeatable;
-        builder_replace(b, n->outputs[0], emit_fused_matmul(b, &m));
+    } else if (flags && fused_of(n, &f)) {
+        f.in[FUSED_WANTED] = flags;
+        f.attrs.fusion.unwanted_unread = !d.repeatable;
+        builder_replace(b, n->outputs[0], emit_fused(b, &f));
     }
     p->skips |= flags != NULL;
 }

@@ -2,7 +2,7 @@
 
 #include "base/stack.h"
 #include "formats/expr/syntax.h"
-#include "kernels/similarity/similarity.h"
+#include "kernels/functions.h"
 
 const definition *library_function(const library *l, const char *name) {
     return map_get(&l->functions, name, strlen(name));

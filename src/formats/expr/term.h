@@ -9,7 +9,7 @@
 #pragma once
 
 #include "formats/expr/compile.h"
-#include "kernels/similarity/similarity.h"
+#include "kernels/functions.h"
 
 typedef uint32_t frame;
 

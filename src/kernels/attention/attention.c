@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "kernels/copy.h"
-#include "kernels/matrix/gemm_tiles.h"
+#include "kernels/matrix/gemm.h"
 
 enum {
     MOST_LONE_ROWS = 4, /* so few queries go one by one, and read keys and values where they lie */
@@ -66,7 +66,7 @@ static void attend_in_place(const attention_head *h, const attention_row *row,
                             const attention_space *space) {
     int64_t begin = row->span.begin, count = row->span.end - begin;
     if (count > 0) {
-        KERNELS_FOR(gemm_kernels, space->isa)
+        KERNELS_FOR(matrix_kernels, space->isa)
             ->dots(space->scores + begin, row->q, h->k + begin * h->k_pitch, h->k_pitch, count,
                    h->depth);
     }

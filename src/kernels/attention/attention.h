@@ -7,21 +7,13 @@
 #pragma once
 
 #include "kernels/dispatch.h"
+#include "kernels/functions.h"
 #include "kernels/lookahead.h"
 
 enum {
     ATTENTION_BLOCK_ROWS = 64,
     ATTENTION_CHUNK_KEYS = 64, /* so many keys' scores stay in the first-level cache */
 };
-
-/* A key whose mask is this far below the best in its row counts as hidden, not merely unlikely. */
-#define ATTENTION_HIDDEN_GAP 5e8F
-
-typedef enum attention_empty_rows {
-    EMPTY_ROWS_NAN,         /* what a plain softmax gives when every key is hidden */
-    EMPTY_ROWS_ZERO,        /* as ONNX's operator has it */
-    EMPTY_OR_NAN_ROWS_ZERO, /* PyTorch's exports, which replace every NaN weight */
-} attention_empty_rows;
 
 typedef struct attention_head {
     int64_t keys, depth, value_depth;

@@ -93,8 +93,7 @@ typedef struct conv_kernels {
     /* A kernel that loads each pixel once and handles the padding, or NULL if none fits. */
     depthwise_fn *(*sliding)(const depthwise_run *r);
     void (*scatter)(const scatter_run *r);
-    /* to += from, or to = from (zero if that is NULL) unless `add`. */
-    void (*merge_rows)(float *to, int64_t to_pitch, const float *from, int64_t from_pitch,
-                       int64_t rows, int64_t columns, bool add);
+    /* Makes each row a copy of `from`, or zeros if that is NULL. */
+    void (*fill_rows)(float *to, int64_t pitch, const float *from, int64_t rows, int64_t columns);
 } conv_kernels;
 DECLARE_KERNELS(conv_kernels);

@@ -5,7 +5,7 @@
  * Nothing is contracted: write vf_fma where it is meant. Loads and stores need no alignment, and
  * the *_n forms touch only their first n lanes, 0 <= n <= LANES; a load gives zero in the rest.
  *
- * Each instruction set defines LANES, VECTOR_REGISTERS, ISA_NAME and:
+ * Each instruction set defines LANES, VECTOR_REGISTERS, ISA_NAME, THIS_ISA and:
  *   vf_fma(a, b, c)   a * b + c, fused on every set but the portable one
  *   vf_min, vf_max    the second operand if either is NaN: vf_max(zero, x) keeps a NaN in x
  *   vf_round          to the nearest integer, ties to even

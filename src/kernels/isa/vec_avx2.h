@@ -5,6 +5,7 @@
 
 #define VECTOR_REGISTERS 16
 #define ISA_NAME(name) name##_avx2
+#define THIS_ISA ISA_AVX2
 
 ALWAYS_INLINE __m256i first_lanes(int64_t n) {
     return (__m256i)((vi){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)n);

@@ -5,6 +5,7 @@
 
 #define VECTOR_REGISTERS 32
 #define ISA_NAME(name) name##_avx512
+#define THIS_ISA ISA_AVX512
 
 ALWAYS_INLINE __mmask16 first_lanes(int64_t n) {
     return (__mmask16)((1U << n) - 1);

@@ -1,6 +1,7 @@
 /* Bytes in vectors: loading, storing, and exact dot products of four at a time. */
 #pragma once
 
+#include "base/cpu.h"
 #include "kernels/isa/vec.h"
 
 ALWAYS_INLINE vi vi_load(const void *from) {
@@ -102,6 +103,11 @@ ALWAYS_INLINE vi vi_dot2(vs a, vs b) {
 #else
 #define HAS_NATIVE_DOT4 false
 #endif
+
+/* Whether this set's instruction for it may be used here. */
+static inline bool has_native_dot4(void) {
+    return HAS_NATIVE_DOT4 && cpu()->isa == THIS_ISA && cpu()->vnni;
+}
 
 /* In assembly, so that one function can be inlined with and without the extension. */
 ALWAYS_INLINE vi vi_dot4_native(vi sum, vi u, vi s) {

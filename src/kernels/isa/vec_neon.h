@@ -7,6 +7,7 @@
 
 #define VECTOR_REGISTERS 32
 #define ISA_NAME(name) name##_neon
+#define THIS_ISA ISA_NEON
 
 ALWAYS_INLINE vf vf_fma(vf a, vf b, vf c) {
     return vfmaq_f32(c, a, b);

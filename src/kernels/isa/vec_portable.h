@@ -7,6 +7,7 @@
 
 #define VECTOR_REGISTERS 16
 #define ISA_NAME(name) name##_portable
+#define THIS_ISA ISA_PORTABLE
 
 ALWAYS_INLINE vf vf_fma(vf a, vf b, vf c) {
     return a * b + c;

@@ -5,7 +5,7 @@
 
 #include "base/watch.h"
 #include "kernels/cast.h"
-#include "kernels/matrix/gemm_tiles.h"
+#include "kernels/matrix/gemm.h"
 
 enum {
     QUERY_BLOCK = 128,
@@ -65,8 +65,9 @@ static size_t lay_out(const similarity *s, void *memory, workspace *w) {
     w->queries = carve(&c, columns * pitch * word);
     w->staged = carve(&c, rows * pitch * word);
     w->scores = carve(&c, TILE_CHUNK * columns * word);
-    w->packed_memory = carve(&c, (int64_t)gemm_b_bytes(s->depth, columns));
-    w->gemm_scratch = carve(&c, (int64_t)gemm_scratch_bytes(TILE_CHUNK, s->depth));
+    gemm_b widest = gemm_b_plain(NULL, s->depth, columns);
+    w->packed_memory = carve(&c, (int64_t)widest.bytes);
+    w->gemm_scratch = carve(&c, (int64_t)gemm_scratch_bytes(&widest, TILE_CHUNK));
     screen *n = &w->screen;
     *n = (screen){0, pitch, round_up(s->depth, 16), s->bits != BITS_NONE, w->queries};
     n->panels = carve(&c, columns * pitch);
@@ -204,7 +205,7 @@ static bool screen_chunk(const workspace *w, vector_set chunk, const void *ahead
 static void dot_few(const workspace *w, const float *rows, int64_t count, int64_t pitch) {
     for (int64_t c = 0; c < w->screen.columns; c++) {
         const float *query = w->queries + c * w->screen.pitch;
-        KERNELS(gemm_kernels)->dots(w->scores, query, rows, pitch, count, w->s->depth);
+        KERNELS(matrix_kernels)->dots(w->scores, query, rows, pitch, count, w->s->depth);
         float best = w->best[c];
         for (int64_t r = 0; r < count; r++) {
             float score = w->scores[r];
@@ -227,12 +228,17 @@ static void multiply_chunk(workspace *w, vector_set chunk) {
     if (w->packed.depth == 0) {
         memset(w->queries + columns * w->screen.pitch, 0,
                (size_t)((padded - columns) * w->screen.pitch) * sizeof(float));
-        w->packed = gemm_b_pack(w->packed_memory, s->depth, padded, w->queries, 1, w->screen.pitch);
+        gemm_weights queries = gemm_floats(w->queries, s->depth, padded, 1, w->screen.pitch);
+        w->packed = gemm_b_plain(w->packed_memory, s->depth, padded);
+        gemm_b_pack(&w->packed, &queries);
     }
     for (int64_t first = 0; first < chunk.count; first += TILE_CHUNK) {
         int64_t count = min_i64(TILE_CHUNK, chunk.count - first);
-        gemm g = {
-            count, {.data = rows + first * pitch, .pitch = pitch}, w->packed, w->scores, padded};
+        gemm g = {.rows = count,
+                  .a = {.data = rows + first * pitch, .pitch = pitch},
+                  .b = w->packed,
+                  .out = w->scores,
+                  .out_pitch = padded};
         gemm_block(&g, 0, count, 0, padded, w->gemm_scratch);
         w->kernels->raise(w->best, w->scores, count, padded, s->keeps_nan);
     }

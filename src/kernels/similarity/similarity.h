@@ -7,8 +7,7 @@
 
 #include "base/pool.h"
 #include "kernels/dispatch.h"
-
-typedef enum bit_order { BITS_NONE, BITS_BIG, BITS_LITTLE } bit_order;
+#include "kernels/functions.h"
 
 typedef struct vector_set {
     const void *data;
@@ -49,7 +48,6 @@ enum {
     SCREEN_PITCH = 64, /* vectors are padded with zeros to a multiple of this many elements */
     SCREEN_PANEL = 32, /* arrays by query are padded to a multiple of this */
     SCREEN_ROWS = 16,  /* and arrays by row to a multiple of this, with as many to spare */
-    MOST_SIMILARITY_DEPTH = 1 << 19,
 };
 
 /* A block of queries, and room to screen a chunk against it. */

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "kernels/cast.h"
 #include "ops/math/elementwise.h"
 #include "ops/ml/tabular.h"
 #include "ops/nn/conv.h"
@@ -11,23 +12,31 @@
 
 static const tensor *float_constant(const value *v) {
     const tensor *t = v->constant;
-    return t && t->type == SPRAT_F32 && t->count > 0 ? t : NULL;
+    return t && (t->type == SPRAT_F32 || t->type == SPRAT_F64) && t->count > 0 ? t : NULL;
 }
 
 static const weight_survey unknown_weights = {.integers = true, .largest = INFINITY};
 
-/* The constant is a stack of row-major matrices [depth, columns], or of their transposes. */
+/* The constant is a stack of row-major matrices [depth, columns], or of their transposes. Rounding
+ * f64 to f32 leaves its integers such. */
 static weight_survey survey_stack(const tensor *t, int64_t depth, int64_t columns,
                                   bool transposed) {
+    float *rounded = t->type == SPRAT_F64 ? mem_calloc((size_t)t->count, sizeof(float)) : NULL;
+    if (rounded) {
+        cast_row(SPRAT_F32, rounded, SPRAT_F64, t->data, t->count);
+    } else if (t->type == SPRAT_F64) {
+        return unknown_weights;
+    }
     weight_survey survey = {0};
     for (int64_t at = 0; at < t->count; at += depth * columns) {
-        weight_columns w = {.data = (const float *)t->data + at,
+        weight_columns w = {.data = (rounded ? rounded : (const float *)t->data) + at,
                             .depth = depth,
                             .columns = columns,
                             .row_stride = transposed ? 1 : columns,
                             .column_stride = transposed ? depth : 1};
         KERNELS(survey_kernels)->add_columns(&survey, &w);
     }
+    mem_free(rounded);
     return survey;
 }
 
@@ -40,17 +49,22 @@ weight_survey survey_matmul(const value *weights, bool transposed) {
     return survey_stack(t, sizes[transposed], sizes[!transposed], transposed);
 }
 
-weight_survey survey_conv(const node *conv) {
-    const tensor *t = float_constant(conv->inputs[1]);
+weight_survey survey_conv(const op *conv, const void *attrs, const value *weights) {
+    const tensor *t = float_constant(weights);
     if (!t) {
         return unknown_weights;
     }
     int64_t inner = t->count / t->shape[0];
-    if (conv->op == &op_conv) {
+    if (conv == &op_conv) {
         return survey_stack(t, inner, t->shape[0], true);
     }
-    int64_t groups = ((const conv_transpose_attrs *)conv->attrs)->groups;
-    return survey_stack(t, t->shape[0] / groups, inner, false);
+    return survey_stack(t, t->shape[0] / ((const conv_transpose_attrs *)attrs)->groups, inner,
+                        false);
+}
+
+weight_survey survey_whole(const value *numbers) {
+    const tensor *t = float_constant(numbers);
+    return t ? survey_stack(t, t->count, 1, true) : unknown_weights;
 }
 
 /* ---- Denormals ---- */
@@ -64,7 +78,8 @@ static bool is_denormal(float x) {
 static bool has_denormals(const value *v) {
     const tensor *t = float_constant(v);
     for (int64_t i = 0; t && i < t->count; i++) {
-        if (is_denormal(((const float *)t->data)[i])) {
+        if (t->type == SPRAT_F32 ? is_denormal(((const float *)t->data)[i])
+                                 : fpclassify(((const double *)t->data)[i]) == FP_SUBNORMAL) {
             return true;
         }
     }

@@ -1,7 +1,5 @@
 #include "ops/math/matmul.h"
 
-#include "cpu/matmul/product.h"
-
 /* The axes of an operand, from the end, along which its own index and the summed index run. */
 typedef struct operand_axes {
     int outer, inner;
@@ -34,7 +32,7 @@ static fact batch_of(const fact *operand) {
     return batch;
 }
 
-status matmul_infer(inference *c) {
+static status infer(inference *c) {
     const matmul_attrs *attrs = c->attrs;
     const fact *a = c->in[0], *b = c->in[1];
     TRY(check_operands(a, b));
@@ -58,7 +56,7 @@ status matmul_infer(inference *c) {
     return SPRAT_OK;
 }
 
-void matmul_cost(const inference *c, cost *total) {
+static void count_cost(const inference *c, cost *total) {
     dim depth = fact_dim(c->in[0], axes_of(c, 0).inner);
     if (!dim_is_fixed(depth)) {
         depth = fact_dim(c->in[1], axes_of(c, 1).inner);
@@ -80,14 +78,6 @@ static int map_axis(const inference *c, int input, int axis, int output) {
     return out_rank - (last ? 1 : 2);
 }
 
-static void arrange(step *s) {
-    product_arrange(s, &(product_spec){.matmul = *(const matmul_attrs *)s->attrs});
-}
-
-static status prepare(step *s, arena *plan) {
-    return product_prepare(s, &(product_spec){.matmul = *(const matmul_attrs *)s->attrs}, plan);
-}
-
 const op op_matmul = {
     .name = "matmul",
     .flags = OP_FLUSHES_DENORMALS,
@@ -99,12 +89,8 @@ const op op_matmul = {
                               FIELD(matmul_attrs, transpose_b),
                               FIELD(matmul_attrs, transpose_result),
                               {0}},
-    .packed_inputs = 1 << PRODUCT_A | 1 << PRODUCT_B,
-    .infer = matmul_infer,
-    .arrange = arrange,
-    .prepare = prepare,
-    .run = product_run,
-    .cost = matmul_cost,
+    .infer = infer,
+    .cost = count_cost,
     .map_axis = map_axis,
 };
 

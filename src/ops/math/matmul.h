@@ -9,8 +9,4 @@ typedef struct matmul_attrs {
     bool transpose_a, transpose_b, transpose_result; /* each swaps the last two axes, if any */
 } matmul_attrs;
 
-/* The shape rule and cost of op_matmul, for operators whose attributes start like its. */
-status matmul_infer(inference *c);
-void matmul_cost(const inference *c, cost *total);
-
 value *emit_matmul(builder *b, value *x, value *y);

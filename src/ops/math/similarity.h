@@ -2,7 +2,7 @@
 #pragma once
 
 #include "graph/builder.h"
-#include "kernels/similarity/similarity.h"
+#include "kernels/functions.h"
 
 /* (queries, vectors, bounds?, order?) -> f32 [sets, queries], or f64 [sets] if `summed`.
  *
@@ -13,6 +13,7 @@
  * Dot products take f32 queries, and vectors of f32, f16, bf16 or bytes. With `bits`, the vectors
  * are depth / 8 bytes. The hamming metrics take bytes. */
 extern const op op_best_similarity;
+enum { SIMILARITY_QUERIES, SIMILARITY_VECTORS, SIMILARITY_BOUNDS, SIMILARITY_ORDER };
 typedef struct best_similarity_attrs {
     sprat_metric metric;
     bit_order bits;

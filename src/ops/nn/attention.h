@@ -2,7 +2,7 @@
 #pragma once
 
 #include "graph/builder.h"
-#include "kernels/attention/attention.h"
+#include "kernels/functions.h"
 
 /* Q is [..., queries, depth], K is [..., keys, depth] and V is [..., keys, value depth]. Leading
  * axes broadcast, and Q may have a multiple of the others' heads, which is the last of those axes.
@@ -24,6 +24,11 @@ enum {
     ATTENTION_WANTED,
     ATTENTION_INPUTS,
 };
+
+/* How many of an input's last axes are not leading ones. */
+static inline int attention_own_axes(int input) {
+    return input <= ATTENTION_MASK ? 2 : input == ATTENTION_WANTED ? 1 : 0;
+}
 
 enum { WINDOW_OPEN = -1 };
 

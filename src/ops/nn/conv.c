@@ -2,8 +2,6 @@
 
 #include <inttypes.h>
 
-#include "cpu/conv/step.h"
-
 status conv_check_operands(const inference *c) {
     dtype type = c->in[0]->type;
     if (type != SPRAT_F32 && type != SPRAT_F64) {
@@ -60,14 +58,6 @@ static status infer(inference *c) {
     return conv_infer_shape(c->attrs, c->in[0], c->in[1], c->in[2], &c->out[0]);
 }
 
-static void arrange(step *s) {
-    conv_arrange(s, s->attrs, (conv_fusion){0});
-}
-
-static status prepare(step *s, arena *plan) {
-    return conv_prepare(s, s->attrs, (conv_fusion){0}, plan);
-}
-
 static void count_cost(const inference *c, cost *total) {
     const fact *weights = c->in[1];
     total->multiply_adds =
@@ -84,17 +74,13 @@ static int map_axis(const inference *c, int input, int axis, int output) {
 
 const op op_conv = {
     .name = "conv",
-    .flags = OP_FLUSHES_DENORMALS | OP_PITCHED_CHANNELS,
+    .flags = OP_FLUSHES_DENORMALS,
     .min_inputs = 2,
     .max_inputs = 3,
     .outputs = 1,
     .attrs_size = sizeof(conv_attrs),
     .fields = (const field[]){WINDOW_FIELDS(conv_attrs), FIELD(conv_attrs, groups), {NULL}},
-    .packed_inputs = 1 << 1,
     .infer = infer,
-    .arrange = arrange,
-    .prepare = prepare,
-    .run = conv_run,
     .cost = count_cost,
     .map_axis = map_axis,
 };

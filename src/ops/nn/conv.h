@@ -11,6 +11,11 @@ typedef struct conv_attrs {
     int64_t groups;
 } conv_attrs;
 
+/* Parts of the shape rules. */
+status conv_check_operands(const inference *c);
+status conv_check_groups(int64_t groups, dim channels, const char *side);
+status conv_check_channels(const fact *x, dim inputs, const fact *bias, dim outputs);
+
 /* Sets the shape of y, whatever the types. `bias` may be NULL, or a fact that is not present. */
 status conv_infer_shape(const conv_attrs *attrs, const fact *x, const fact *weights,
                         const fact *bias, fact *y);

@@ -30,6 +30,7 @@ extern const char *const recurrent_direction_names[];
 
 /* (the inputs above) -> (y [time, D, batch, H], the last state, and an LSTM's last memory) */
 extern const op op_recurrent;
+enum { RECURRENT_OUT_Y, RECURRENT_OUT_STATE, RECURRENT_OUT_MEMORY };
 typedef struct recurrent_attrs {
     cell_kind cell;
     recurrent_direction direction;
@@ -42,6 +43,10 @@ typedef struct recurrent_attrs {
 
 static inline int recurrent_directions(const recurrent_attrs *attrs) {
     return attrs->direction == RECURRENT_BIDIRECTIONAL ? 2 : 1;
+}
+
+static inline int64_t recurrent_gate_count(const recurrent_attrs *attrs) {
+    return attrs->cell == CELL_LSTM ? 4 : attrs->cell == CELL_GRU ? 3 : 1;
 }
 
 static inline int recurrent_output_count(const recurrent_attrs *attrs) {

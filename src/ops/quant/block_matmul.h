@@ -3,10 +3,9 @@
 
 #include "graph/builder.h"
 
-/* (x [..., depth], codes, scales, zeros?, bias?, wanted?) -> [..., columns]
+/* (x [..., depth], codes, scales, zeros?, bias?) -> [..., columns]
  * The uint8 codes are [columns, blocks, block * bits / 8], with the lowest bits first. The f32
- * scales and the uint8 zeros are [columns, blocks]; without zeros, each is 2^(bits - 1).
- * `wanted` has a bool for each row; where it is false, the result is 0. */
+ * scales and the uint8 zeros are [columns, blocks]; without zeros, each is 2^(bits - 1). */
 extern const op op_block_matmul;
 
 /* The formats of bitsandbytes. Their 4-bit codes come with the high half of a byte first, and stand

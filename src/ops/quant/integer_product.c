@@ -1,46 +1,36 @@
-/* The shape rules of the integer products. */
 #include "ops/quant/integer_product.h"
 
 #include "ops/math/matmul.h"
 #include "ops/quant/quantize.h"
 
-integer_form integer_form_of(const node *n) {
-    if (n->op == &op_conv_integer) {
-        return (integer_form){
-            .convolves = true, .conv = *(const conv_attrs *)n->attrs, .to = SPRAT_I32};
-    }
-    return n->op == &op_matmul_integer ? (integer_form){.to = SPRAT_I32}
-                                       : *(const integer_form *)n->attrs;
-}
+enum { X, WEIGHTS, X_ZERO, WEIGHT_ZERO, INPUT_COUNT };
 
-/* The float operator of the same shapes, which knows the rules. */
+/* The same question, for the float operator of the same shapes, which knows the rules. */
 typedef struct float_twin {
-    const op *op;
     inference c;
-    integer_form form;
     fact facts[3];
     const fact *in[3];
 } float_twin;
 
-static void make_twin(const inference *c, float_twin *twin) {
+static inference *ask_twin(const inference *c, const op *o, float_twin *twin) {
     static const matmul_attrs untransposed;
-    *twin = (float_twin){.c = *c, .form = integer_form_of(c->node)};
-    for (int i = 0; i <= INTEGER_WEIGHTS; i++) {
+    *twin = (float_twin){.c = *c};
+    for (int i = X; i <= WEIGHTS; i++) {
         twin->facts[i].type = SPRAT_F32;
         fact_copy_shape(&twin->facts[i], c->in[i]);
     }
     for (size_t i = 0; i < COUNT_OF(twin->in); i++) {
         twin->in[i] = &twin->facts[i];
     }
-    twin->op = twin->form.convolves ? &op_conv : &op_matmul;
-    twin->c.attrs = twin->form.convolves ? (const void *)&twin->form.conv : &untransposed;
+    twin->c.attrs = o == &op_conv ? c->attrs : &untransposed;
     twin->c.in = twin->in;
-    twin->c.input_count = twin->op->max_inputs;
+    twin->c.input_count = o->max_inputs;
+    return &twin->c;
 }
 
-static status check_parameter(const inference *c, int input, const char *name, dtype type,
-                              dim channels) {
-    if (input >= c->input_count || !fact_is_present(c->in[input])) {
+static status check_zero(const inference *c, int input, const char *name, dtype type,
+                         dim channels) {
+    if (!fact_is_present(c->in[input])) {
         return SPRAT_OK;
     }
     if (c->in[input]->type != type) {
@@ -54,86 +44,64 @@ static status check_parameter(const inference *c, int input, const char *name, d
     return SPRAT_OK;
 }
 
-static status check_residual(const inference *c) {
-    if (INTEGER_RESIDUAL >= c->input_count) {
-        return SPRAT_OK;
-    }
-    const fact *residual = c->in[INTEGER_RESIDUAL];
-    bool known = fact_is_present(residual) && fact_is_fixed(residual) && fact_is_fixed(c->out);
-    return !known || fact_same_shape(residual, c->out)
-               ? SPRAT_OK
-               : fail(SPRAT_ERROR_SHAPE, "what is added must have the product's shape");
-}
-
-status integer_product_infer(inference *c) {
-    const fact *x = c->in[INTEGER_X], *weights = c->in[INTEGER_WEIGHTS];
+static status infer_like(inference *c, const op *o, dim channels) {
+    const fact *x = c->in[X], *weights = c->in[WEIGHTS];
     if (!dtype_is_int8(x->type) || !dtype_is_int8(weights->type)) {
         return fail(SPRAT_ERROR_MODEL, "the operands must be int8 or uint8");
     }
-    float_twin twin;
-    make_twin(c, &twin);
-    c->out->type = SPRAT_F32;
-    TRY(twin.op->infer(&twin.c));
-    c->out->type = twin.form.to;
-    dim one = dim_of(1);
-    dim channels = twin.form.convolves  ? fact_dim(weights, 0)
-                   : weights->rank == 1 ? one
-                                        : fact_dim(weights, -1);
-    TRY(check_parameter(c, INTEGER_X_ZERO, "input's zero point", x->type, one));
-    TRY(check_parameter(c, INTEGER_WEIGHT_ZERO, "weights' zero point", weights->type, channels));
-    TRY(check_parameter(c, INTEGER_SCALE, "scale", SPRAT_F32, channels));
-    TRY(check_parameter(c, INTEGER_BIAS, "bias", SPRAT_F32, channels));
-    TRY(check_parameter(c, INTEGER_OUT_SCALE, "output's scale", SPRAT_F32, one));
-    TRY(check_parameter(c, INTEGER_OUT_ZERO, "output's zero point", twin.form.to, one));
-    if (INTEGER_WANTED < c->input_count && x->rank != RANK_UNKNOWN &&
-        fact_is_present(c->in[INTEGER_WANTED]) &&
-        dim_differ(fact_count(c->in[INTEGER_WANTED]), fact_span(x, 0, x->rank - 1))) {
-        return fail(SPRAT_ERROR_SHAPE, "there must be a flag for each row");
-    }
-    return check_residual(c);
+    c->out->type = SPRAT_I32;
+    TRY(o->infer(ask_twin(c, o, &(float_twin){0})));
+    c->out->type = SPRAT_I32;
+    TRY(check_zero(c, X_ZERO, "input's zero point", x->type, dim_of(1)));
+    return check_zero(c, WEIGHT_ZERO, "weights' zero point", weights->type, channels);
 }
 
-void integer_product_cost(const inference *c, cost *total) {
-    float_twin twin;
-    make_twin(c, &twin);
-    twin.op->cost(&twin.c, total);
+static status infer_matmul(inference *c) {
+    const fact *weights = c->in[WEIGHTS];
+    return infer_like(c, &op_matmul, weights->rank == 1 ? dim_of(1) : fact_dim(weights, -1));
 }
 
-int integer_product_map_axis(const inference *c, int input, int axis, int output) {
-    float_twin twin;
-    make_twin(c, &twin);
-    if (input == INTEGER_RESIDUAL) {
-        return axis;
-    }
-    bool is_channel = twin.form.convolves && axis == 1;
-    return input == INTEGER_X && !is_channel ? twin.op->map_axis(&twin.c, input, axis, output)
-                                             : AXIS_NONE;
+static void count_matmul_cost(const inference *c, cost *total) {
+    op_matmul.cost(ask_twin(c, &op_matmul, &(float_twin){0}), total);
+}
+
+static int map_matmul_axis(const inference *c, int input, int axis, int output) {
+    return input == X
+               ? op_matmul.map_axis(ask_twin(c, &op_matmul, &(float_twin){0}), input, axis, output)
+               : AXIS_NONE;
 }
 
 const op op_matmul_integer = {
     .name = "matmul_integer",
     .min_inputs = 2,
-    .max_inputs = INTEGER_SCALE,
+    .max_inputs = INPUT_COUNT,
     .outputs = 1,
-    .infer = integer_product_infer,
-    .arrange = integer_product_arrange,
-    .prepare = integer_product_prepare,
-    .run = integer_product_run,
-    .cost = integer_product_cost,
-    .map_axis = integer_product_map_axis,
+    .infer = infer_matmul,
+    .cost = count_matmul_cost,
+    .map_axis = map_matmul_axis,
 };
+
+static status infer_conv(inference *c) {
+    return infer_like(c, &op_conv, fact_dim(c->in[WEIGHTS], 0));
+}
+
+/* These two rules of op_conv look at no types. */
+static void count_conv_cost(const inference *c, cost *total) {
+    op_conv.cost(c, total);
+}
+
+static int map_conv_axis(const inference *c, int input, int axis, int output) {
+    return axis != 1 ? op_conv.map_axis(c, input, axis, output) : AXIS_NONE;
+}
 
 const op op_conv_integer = {
     .name = "conv_integer",
     .min_inputs = 2,
-    .max_inputs = INTEGER_SCALE,
+    .max_inputs = INPUT_COUNT,
     .outputs = 1,
     .attrs_size = sizeof(conv_attrs),
     .fields = (const field[]){WINDOW_FIELDS(conv_attrs), FIELD(conv_attrs, groups), {0}},
-    .infer = integer_product_infer,
-    .arrange = integer_product_arrange,
-    .prepare = integer_product_prepare,
-    .run = integer_product_run,
-    .cost = integer_product_cost,
-    .map_axis = integer_product_map_axis,
+    .infer = infer_conv,
+    .cost = count_conv_cost,
+    .map_axis = map_conv_axis,
 };

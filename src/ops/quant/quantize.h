@@ -26,10 +26,6 @@ extern const op op_dequantize;
 /* (x) -> (scale, zero): the uint8 codes that just cover both x and 0. */
 extern const op op_quantization_range;
 
-static inline bool dtype_is_int8(dtype type) {
-    return type == SPRAT_U8 || type == SPRAT_I8;
-}
-
 /* Whether a value is known to have one element. */
 static inline bool fact_is_single(const fact *f) {
     return dim_is(fact_count(f), 1);

@@ -160,7 +160,7 @@ static bool can_fold(const node *binary, int side, const node *conv, bool scales
     if (conv->inputs[2] && !conv->inputs[2]->constant) {
         return false;
     }
-    weight_survey weights = survey_conv(conv);
+    weight_survey weights = survey_conv(conv->op, conv->attrs, conv->inputs[1]);
     binary_kind kind = ((const binary_attrs *)binary->attrs)->kind;
     if (weights.integers || (kind != BINARY_MUL && kind != BINARY_DIV)) {
         return !weights.integers;

@@ -8,6 +8,3 @@ status simplify(graph *g);
 /* The one part of simplify() that is about meaning: f16 and bf16 results stay f32 on their way
  * from one operator to the next. */
 status keep_intermediates_wide(graph *g);
-
-/* Folds what is left of constant nodes, those marked OP_FOLD_LATE too. */
-status fold_remaining_constants(graph *g);

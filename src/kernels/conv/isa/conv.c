@@ -396,10 +396,9 @@ ALWAYS_INLINE void merge_row(float *to, const float *from, const float *weights,
     }
 }
 
-static void merge_rows(float *to, int64_t to_pitch, const float *from, int64_t from_pitch,
-                       int64_t rows, int64_t columns, bool add) {
+static void fill_rows(float *to, int64_t pitch, const float *from, int64_t rows, int64_t columns) {
     for (int64_t row = 0; row < rows; row++) {
-        merge_row(to + row * to_pitch, from ? from + row * from_pitch : NULL, NULL, columns, add);
+        merge_row(to + row * pitch, from, NULL, columns, false);
     }
 }
 
@@ -428,5 +427,5 @@ const conv_kernels ISA_NAME(conv_kernels) = {
     .listed = listed,
     .sliding = sliding,
     .scatter = scatter,
-    .merge_rows = merge_rows,
+    .fill_rows = fill_rows,
 };

@@ -1,0 +1,230 @@
+/* Runs a planned batch of matrix products. */
+#include <string.h>
+
+#include "cpu/matmul/plan.h"
+
+typedef struct job {
+    const matmul_plan *plan;
+    const step *step;
+    const view *left, *right;
+    gemm first; /* the first product of the batch */
+    gemm_split split;
+    int64_t *previous; /* each worker's last task */
+} job;
+
+/* ---- Plain loops ---- */
+
+/* to[i] += *factor * from[i * stride]. Integers wrap, so their sign does not matter. */
+static void add_scaled(dtype type, void *to, const void *factor, const void *from, int64_t stride,
+                       int64_t count) {
+#define ADD_SCALED(element, wide)                                                              \
+    for (int64_t i = 0; i < count; i++) {                                                      \
+        wide product = (wide) * (const element *)factor * ((const element *)from)[i * stride]; \
+        ((element *)to)[i] = (element)(((element *)to)[i] + product);                          \
+    }
+    if (type == SPRAT_F32) {
+        ADD_SCALED(float, float)
+    } else if (type == SPRAT_F64) {
+        ADD_SCALED(double, double)
+    } else if (dtype_size(type) == 8) {
+        ADD_SCALED(uint64_t, uint64_t)
+    } else if (dtype_size(type) == 4) {
+        ADD_SCALED(uint32_t, uint32_t)
+    } else if (dtype_size(type) == 2) {
+        ADD_SCALED(uint16_t, uint32_t)
+    } else {
+        ADD_SCALED(uint8_t, uint32_t)
+    }
+#undef ADD_SCALED
+}
+
+static void run_loops(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const job *j = context;
+    const matmul_plan *p = j->plan;
+    const matrix_strides *left = &p->strides[LEFT], *right = &p->strides[RIGHT];
+    dtype type = j->left->type;
+    int64_t size = (int64_t)dtype_size(type), at[ARRAYS];
+    for (int64_t i = begin, row = begin % p->rows; i < end; i++, row = (row + 1) % p->rows) {
+        if (i == begin || row == 0) {
+            matmul_offsets(p, i / p->rows, at);
+        }
+        char *out = (char *)j->step->out->data + (at[RESULT] + row * p->strides[RESULT].row) * size;
+        memset(out, 0, (size_t)(p->columns * size));
+        for (int64_t k = 0; k < p->depth; k++) {
+            int64_t a = at[LEFT] + row * left->row + k * left->column,
+                    b = at[RIGHT] + k * right->row;
+            add_scaled(type, out, (const char *)j->left->data + a * size,
+                       (const char *)j->right->data + b * size, right->column, p->columns);
+        }
+    }
+}
+
+/* ---- Tiles ---- */
+
+static size_t float_size(const job *j) {
+    return j->left->type == SPRAT_F64 ? sizeof(double) : sizeof(float);
+}
+
+/* Moves a product on to the matrices at those offsets. */
+static void advance(const job *j, gemm *g, const int64_t at[ARRAYS], int64_t column) {
+    g->a.data = (const char *)g->a.data + at[LEFT] * (int64_t)dtype_size(j->left->type);
+    g->out = (char *)g->out + (at[RESULT] + column) * (int64_t)dtype_size(j->step->out->type);
+    g->epilogue = gemm_epilogue_at(&g->epilogue, float_size(j), 0, column);
+    if (g->epilogue.residual) {
+        g->epilogue.residual =
+            (const char *)g->epilogue.residual + at[RESIDUAL] * (int64_t)float_size(j);
+    }
+    g->zeros.b = g->zeros.b ? g->zeros.b + column : NULL;
+}
+
+static void multiply_variable(const job *j, const int64_t at[ARRAYS], int64_t task, char *scratch) {
+    const matmul_plan *p = j->plan;
+    gemm_weights weights = matmul_weights(p, j->step, at[RIGHT]);
+    gemm_part part = gemm_part_of(&j->first, j->split, task);
+    gemm_request chunk = p->request;
+    for (int64_t column = part.column_begin; column < part.column_end; column += p->chunk_columns) {
+        int64_t columns = min_i64(p->chunk_columns, part.column_end - column);
+        gemm g = j->first;
+        advance(j, &g, at, column);
+        chunk.weights = gemm_weights_part(&weights, column, columns);
+        g.b = columns == p->columns ? p->b : gemm_b_choose(&chunk, NULL);
+        g.b.data = scratch;
+        gemm_b_pack(&g.b, &chunk.weights);
+        gemm_block(&g, part.row_begin, part.row_end, 0, columns, scratch + p->pack_bytes);
+    }
+}
+
+static void run_tiles(void *context, int64_t task, int worker) {
+    const job *j = context;
+    const matmul_plan *p = j->plan;
+    int64_t parts = gemm_task_count(j->split), index = task / parts, at[ARRAYS];
+    char *scratch = (char *)j->step->scratch + p->zeros_bytes + p->list_bytes +
+                    (size_t)worker * p->worker_bytes;
+    matmul_offsets(p, index, at);
+    if (p->method == METHOD_VARIABLE) {
+        multiply_variable(j, at, task % parts, scratch);
+        return;
+    }
+    gemm later;
+    if (index > 0) {
+        later = j->first;
+        advance(j, &later, at, 0);
+        later.b = p->packed ? p->packed[at[PACKED]] : p->b;
+        later.b.data =
+            p->packed ? later.b.data : (void *)matmul_weights(p, j->step, at[RIGHT]).data;
+    }
+    gemm_task(index > 0 ? &later : &j->first, j->split, task % parts, scratch,
+              j->previous[worker] - index * parts);
+    if (parts > 1) {
+        j->previous[worker] = task;
+    }
+}
+
+static void run_whole_products(void *context, int64_t begin, int64_t end, int worker) {
+    for (int64_t i = begin; i < end; i++) {
+        run_tiles(context, i, worker);
+    }
+}
+
+/* Lists the rows of the row-major result whose flag is `sought`, or clears them if `list` is NULL.
+ */
+static int64_t visit_rows(const step *s, const view *wanted, bool sought, int64_t *list) {
+    const view *out = s->out;
+    int64_t strides[MAX_RANK], index[MAX_RANK] = {0}, offset = 0, count = 0;
+    int64_t rows = view_span(out, 0, out->rank - 1);
+    size_t row_bytes = (size_t)out->shape[out->rank - 1] * dtype_size(out->type);
+    view_broadcast_strides(wanted, out->rank - 1, out->shape, strides);
+    for (int64_t row = 0; row < rows; row++) {
+        if ((((const uint8_t *)wanted->data)[offset] != 0) == sought) {
+            if (list) {
+                list[count++] = row;
+            } else {
+                memset((char *)out->data + (size_t)row * row_bytes, 0, row_bytes);
+            }
+        }
+        for (int axis = out->rank - 2; axis >= 0; axis--) {
+            offset += strides[axis];
+            if (++index[axis] < out->shape[axis]) {
+                break;
+            }
+            offset -= strides[axis] * index[axis];
+            index[axis] = 0;
+        }
+    }
+    return count;
+}
+
+static int64_t capped_cost(double floats) {
+    return floats < 1e9 ? (int64_t)floats + 1 : 1000000000;
+}
+
+static void describe_first(job *j) {
+    const matmul_plan *p = j->plan;
+    const step *s = j->step;
+    gemm *g = &j->first;
+    *g = (gemm){.rows = p->rows,
+                .a = {.data = j->left->data,
+                      .pitch = p->strides[LEFT].row,
+                      .step = p->strides[LEFT].column},
+                .b = p->b,
+                .out = s->out->data,
+                .out_pitch = p->strides[RESULT].row,
+                .epilogue = fused_epilogue(s, &p->fused),
+                .planned_rows = p->rows};
+    g->epilogue.residual_pitch = p->strides[RESIDUAL].row;
+    if (p->packed) {
+        g->upcoming = s->next_weights.data;
+        g->upcoming_bytes = s->next_weights.bytes;
+    } else {
+        g->b.data = j->right->data;
+    }
+    if (p->zeros_bytes) {
+        g->zeros = fused_zero_points(s, &p->fused, p->columns, s->scratch);
+    }
+    if (p->list_bytes) {
+        int64_t *list = (int64_t *)((char *)s->scratch + p->zeros_bytes);
+        g->rows = visit_rows(s, fused_view(s, &p->fused, FUSED_WANTED), true, list);
+        g->chosen_rows = g->rows < p->rows ? list : NULL;
+        j->split = gemm_choose_split(&p->b, g->rows, s->threads);
+    }
+}
+
+static void multiply_tiles(job *j, thread_pool *pool, double weights) {
+    const matmul_plan *p = j->plan;
+    describe_first(j);
+    int64_t parts = gemm_task_count(j->split);
+    for (int worker = 0; worker < j->step->threads; worker++) {
+        j->previous[worker] = -1;
+    }
+    if (parts == 1) {
+        int64_t item_cost = capped_cost(weights * (1 + (double)p->rows / 8));
+        pool_long_ranges(pool, p->batch_count, item_cost, run_whole_products, j);
+    } else {
+        pool_run(pool, p->batch_count * parts, run_tiles, j);
+    }
+}
+
+status matmul_run(const step *s, const run_context *c) {
+    const matmul_plan *p = s->params;
+    int64_t previous[POOL_MAX_THREADS];
+    job j; /* clearing the product would show in tiny ones */
+    j.plan = p;
+    j.step = s;
+    j.left = &s->in[p->swapped];
+    j.right = &s->in[!p->swapped];
+    j.split = p->split;
+    j.previous = previous;
+    double weights = (double)p->depth * (double)p->columns;
+    if (p->method == METHOD_LOOPS) {
+        pool_long_ranges(c->pool, p->batch_count * p->rows, capped_cost(4 * weights), run_loops,
+                         &j);
+    } else {
+        multiply_tiles(&j, c->pool, weights);
+    }
+    const view *wanted = fused_view(s, &p->fused, FUSED_WANTED);
+    if (wanted && !p->fused.attrs.fusion.unwanted_unread) {
+        visit_rows(s, wanted, false, NULL);
+    }
+    return SPRAT_OK;
+}
