@@ -27,6 +27,7 @@ static const format_case cases[] = {
     {.name = "int16", .type = SPRAT_F32, .accuracy = GEMM_ROUNDED, .tolerance = 3e-3},
     {.name = "paired", .type = SPRAT_F32, .accuracy = GEMM_FULL, .tolerance = 4e-6},
     {.name = "f32", .type = SPRAT_F32, .tolerance = 2e-6},
+    {.name = "f64", .type = SPRAT_F64, .tolerance = 4e-15},
     {.name = "blocks", .type = SPRAT_U8, .blocks = {.size = 32, .bits = 4}, .tolerance = 2e-6},
     {.name = "blocks",
      .type = SPRAT_U8,

@@ -9,6 +9,7 @@
     ROW(int16)       \
     ROW(paired)      \
     ROW(f32)         \
+    ROW(f64)         \
     ROW(blocks)      \
     ROW(int8)
 
