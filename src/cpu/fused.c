@@ -58,7 +58,9 @@ static status infer(inference *c) {
     inference core = core_inference(c, facts);
     TRY(attrs->core->infer(&core));
     c->out->type = attrs->fusion.to ? attrs->fusion.to : c->out->type;
-    const fact *by_channel[] = {operand_fact(c, FUSED_BIAS), operand_fact(c, FUSED_GAINS)};
+    const fact *gains = operand_fact(c, FUSED_GAINS);
+    bool may_be_one = gains && !dim_differ(fact_count(gains), dim_of(1));
+    const fact *by_channel[] = {operand_fact(c, FUSED_BIAS), may_be_one ? NULL : gains};
     for (size_t i = 0; c->out->rank > 0 && i < COUNT_OF(by_channel); i++) {
         int axis = fused_channel_axis(attrs, c->in[FUSED_X]->rank, c->out->rank);
         if (by_channel[i] && dim_differ(fact_count(by_channel[i]), fact_dim(c->out, axis))) {
@@ -192,6 +194,7 @@ static byte_code code_of(const step *s, const fused_step *f, dtype type, const v
 gemm_epilogue fused_epilogue(const step *s, const fused_step *f) {
     gemm_epilogue e = fusion_epilogue(&f->attrs.fusion);
     e.gains = fused_data(s, f, FUSED_GAINS);
+    e.one_gain = e.gains && view_count(fused_view(s, f, FUSED_GAINS)) == 1;
     e.bias = fused_data(s, f, FUSED_BIAS);
     e.residual = fused_data(s, f, FUSED_RESIDUAL);
     if (f->inputs[FUSED_OUT_SCALE] >= 0) {

@@ -152,7 +152,7 @@ static double expected(const problem *p, const gemm_epilogue *e, int64_t row, in
     for (int64_t k = 0; k < p->k; k++) {
         x += p->a[row * p->k + k] * p->b[k * p->n + column];
     }
-    x *= e->scale * (e->gains ? load(p->result, e->gains, column) : 1);
+    x *= e->scale * (e->gains ? load(p->result, e->gains, e->one_gain ? 0 : column) : 1);
     x += e->bias ? load(p->result, e->bias, column) : 0;
     double residual = e->residual ? load(p->result, e->residual, row * p->n + column) : 0;
     x += e->residual_last ? 0 : residual;
@@ -178,7 +178,8 @@ static void check_epilogue(const problem *p, const gemm_b *b, unsigned parts, ui
                            .bias = parts & 2 ? terms + (size_t)p->n * size : NULL,
                            .residual = parts & 4 ? terms + 2 * (size_t)p->n * size : NULL,
                            .residual_pitch = p->n,
-                           .residual_last = parts & 8,
+                           .one_gain = random_bits(seed) % 2,
+.residual_last = parts & 8,
                            .activation = {.kind = activations[parts / 16]}}};
     void *scratch = mem_alloc_aligned(gemm_scratch_bytes(b, p->m));
     gemm_run(&g, scratch, NULL);

@@ -73,17 +73,18 @@ static value *emit_channel_count(builder *b, const fused *f) {
     return emit_size_of_axis(b, weights, fused_convolves(&f->attrs) ? 0 : transposed ? -2 : -1);
 }
 
-value *emit_by_channel(builder *b, const fused *f, value *operand) {
+/* Gains may stay one number, but a bias has one for each channel. */
+static value *emit_vector(builder *b, const fused *f, fused_operand role, value *operand) {
     value *vector = operand->fact.rank == 1 ? operand : emit_reshape_to(b, operand, I64S(-1));
-    return dim_differ(fact_dim(&vector->fact, 0), dim_of(1))
+    return role == FUSED_GAINS || dim_differ(fact_dim(&vector->fact, 0), dim_of(1))
                ? vector
                : emit_expand(b, vector, emit_channel_count(b, f));
 }
 
 /* Multiplies, or adds to, a bias or gains that may be left out so far. */
 static void combine(builder *b, fused *f, fused_operand into, binary_kind kind, value *operand) {
-    value *vector = emit_by_channel(b, f, operand), *earlier = f->in[into];
-    f->in[into] = earlier ? emit_binary(b, kind, emit_by_channel(b, f, earlier), vector) : vector;
+    value *vector = emit_vector(b, f, into, operand), *earlier = f->in[into];
+    f->in[into] = earlier ? emit_binary(b, kind, emit_vector(b, f, into, earlier), vector) : vector;
 }
 
 /* ---- What may join ---- */

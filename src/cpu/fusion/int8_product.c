@@ -53,7 +53,7 @@ static value *emit_scaled(builder *b, const node *n, fused *f) {
     for (int i = 0; i < 2; i++) {
         scales[i] = emit_reshape_to(b, n->inputs[i]->producer->inputs[QUANTIZE_SCALE], I64S(-1));
     }
-    f->in[FUSED_GAINS] = emit_by_channel(b, f, emit_binary(b, BINARY_MUL, scales[0], scales[1]));
+    f->in[FUSED_GAINS] = emit_binary(b, BINARY_MUL, scales[0], scales[1]);
     return emit_fused(b, f);
 }
 

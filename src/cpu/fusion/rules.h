@@ -19,9 +19,6 @@ bool f32_conv_of(const node *n, fused *result);
 /* Whether such a convolution multiplies each pixel, as it is, by one constant matrix. */
 bool conv_is_pointwise(const fused *conv);
 
-/* An operand with one number, or one for each channel, as a vector for the product's channels. */
-value *emit_by_channel(builder *b, const fused *f, value *operand);
-
 /* The node that dequantises `v` from 8 bits with one scale, or NULL. */
 const node *int8_decoder(const value *v);
 

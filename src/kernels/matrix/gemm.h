@@ -161,6 +161,7 @@ typedef struct gemm_epilogue {
     const void *gains, *bias;
     const void *residual; /* to accumulate, point it at the output, with the same pitch */
     int64_t residual_pitch;
+    bool one_gain;      /* for all columns */
     bool residual_last; /* add the residual after the activation instead */
     unary_function activation;
     gemm_output output;
@@ -172,7 +173,7 @@ static inline gemm_epilogue gemm_epilogue_at(const gemm_epilogue *whole, size_t 
                                              int64_t column) {
     gemm_epilogue e = *whole;
     int64_t start = column * (int64_t)size;
-    e.gains = e.gains ? (const char *)e.gains + start : NULL;
+    e.gains = e.gains && !e.one_gain ? (const char *)e.gains + start : e.gains;
     e.bias = e.bias ? (const char *)e.bias + start : NULL;
     if (e.residual) {
         e.residual = (const char *)e.residual + row * e.residual_pitch * (int64_t)size + start;

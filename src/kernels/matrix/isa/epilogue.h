@@ -11,8 +11,9 @@ typedef struct column_terms {
 
 ALWAYS_INLINE column_terms column_terms_at(const gemm_epilogue *e, int64_t column, int64_t lanes) {
     vf scale = vf_splat(e->scale == 0 ? 1.0F : e->scale);
+    const float *gains = e->gains;
     return (column_terms){
-        .gain = e->gains ? vf_load_n((const float *)e->gains + column, lanes) * scale : scale,
+        .gain = !gains ? scale : e->one_gain ? *gains * scale : vf_load_n(gains + column, lanes) * scale,
         .bias = e->bias ? vf_load_n((const float *)e->bias + column, lanes) : vf_splat(-0.0F)};
 }
 

@@ -50,7 +50,7 @@ static void finish_row(const gemm_epilogue *e, double *restrict x, const double 
     const double *gains = e->gains, *bias = e->bias;
     double scale = e->scale == 0 ? 1 : e->scale;
     for (int64_t c = 0; gemm_epilogue_scales(e) && c < columns; c++) {
-        x[c] *= gains ? gains[c] * scale : scale;
+        x[c] *= gains ? gains[e->one_gain ? 0 : c] * scale : scale;
     }
     for (int64_t c = 0; bias && c < columns; c++) {
         x[c] += bias[c];
