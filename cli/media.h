@@ -8,9 +8,10 @@ enum { MOST_PIXELS = 1 << 27 };
 
 extern const option_group media_options;
 
-/* Rows of red, green and blue bytes, upright. */
+/* Rows of red, green and blue samples, upright. */
 typedef struct picture {
     int64_t width, height;
+    int sample_size; /* 1 byte, or 2 with the high one first */
     uint8_t *pixels;
 } picture;
 

@@ -187,6 +187,9 @@ sprat_tensor read_npy(file_contents file) {
     if (tensor.dtype == SPRAT_STRING) {
         tensor.data = read_strings(file.path, header, tensor.data);
     }
+    for (size_t i = 0; tensor.dtype == SPRAT_BOOL && i < header->count; i++) {
+        ((uint8_t *)tensor.data)[i] = ((uint8_t *)tensor.data)[i] != 0;
+    }
     return tensor;
 }
 

@@ -117,7 +117,10 @@ static float *resize_and_crop(picture source, extent *size) {
     size_t count = (size_t)(source.width * source.height * 3);
     float *values = allocate(count, sizeof *values);
     for (size_t i = 0; i < count; i++) {
-        values[i] = source.pixels[i];
+        const uint8_t *sample = source.pixels + i * (size_t)source.sample_size;
+        /* On the scale of a byte: 65,535 becomes 255. */
+        values[i] =
+            source.sample_size == 1 ? (float)sample[0] : (float)(sample[0] << 8 | sample[1]) / 257;
     }
     values = resample(values, source.height, source.width, 3,
                       axis_sampling(source.width, resized.width, size->width));

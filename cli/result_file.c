@@ -75,6 +75,9 @@ FILE *create_file(const char *path) {
     if (strcmp(path, "-") == 0 || (exists && is_standard_output(&old))) {
         return stdout;
     }
+    if (!exists && errno == ENOENT && lstat(path, &old) == 0) {
+        die("cannot write %s: it is a link that leads nowhere", path);
+    }
     FILE *file = exists && !S_ISREG(old.st_mode) ? fopen(path, "wb")
                  : exists || errno == ENOENT     ? create_draft(path, exists ? &old : NULL)
                                                  : NULL;

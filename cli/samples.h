@@ -2,15 +2,13 @@
 #pragma once
 
 #include "options.h"
-
-#include <sndfile.h>
+#include "sound_file.h"
 
 extern const option_group sample_options;
 
 typedef struct sample_source {
-    const char *path;
-    SNDFILE *file; /* NULL for raw samples on standard input */
-    int channels;
+    sound_file file; /* without a path for raw samples on standard input */
+    int channels;    /* of raw samples, like the rest */
     bool floats, started;
 } sample_source;
 

@@ -1,12 +1,12 @@
 # The `sprat` command.
 if(PKG_CONFIG_FOUND)
-  pkg_check_modules(CLI QUIET jansson libjpeg libpng sndfile)
+  pkg_check_modules(CLI QUIET jansson libjpeg libmpg123 libpng sndfile)
   pkg_check_modules(CLI_ARCHIVE QUIET libarchive)
 endif()
 find_library(CSV_LIBRARY csv) # it comes with no pkg-config file
 if(NOT CLI_FOUND OR NOT CLI_ARCHIVE_FOUND OR NOT CSV_LIBRARY)
   message(WARNING "The sprat command is left out. On Debian it needs pkg-config libarchive-dev "
-    "libcsv-dev libjansson-dev libjpeg-dev libpng-dev libsndfile1-dev")
+    "libcsv-dev libjansson-dev libjpeg-dev libmpg123-dev libpng-dev libsndfile1-dev")
   return()
 endif()
 

@@ -36,6 +36,7 @@ list_needs() {
     need libjpeg-dev pkg-config libjpeg
     need libpcre2-dev pkg-config libpcre2-8
     need libpng-dev pkg-config libpng
+    need libmpg123-dev pkg-config libmpg123
     need libsndfile1-dev pkg-config sndfile
     need libutf8proc-dev pkg-config libutf8proc
     need zlib1g-dev pkg-config zlib

@@ -166,6 +166,7 @@ static int stream(void) {
     (stepped ? open_state : open_stream)(&p);
     sample_source source = open_samples(words.count > 1 ? words.items[1] : "-");
     play(&p, &source);
+    close_sound(&source.file);
     sprat_stream_free(p.stream);
     sprat_state_free(p.state);
     sprat_model_free(p.model);

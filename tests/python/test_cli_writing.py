@@ -81,6 +81,12 @@ def test_a_bad_row_or_a_signal_spares_the_old_results():
     assert Path("out.csv").read_text() == "old" and sorted(os.listdir()) == before
 
 
+def test_a_link_that_leads_nowhere_stays():
+    Path("link.csv").symlink_to("unmounted/scores.csv")
+    assert "leads nowhere" in call(*words("run --csv rows.csv -o link.csv"), code=1).stderr
+    assert Path("link.csv").is_symlink()
+
+
 def test_links_and_devices_are_written_through():
     Path("real.csv").write_text("old")
     Path("link.csv").symlink_to("real.csv")
