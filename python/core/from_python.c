@@ -143,7 +143,7 @@ bool tensor_from_python(call_scope *scope, PyObject *value, sprat_dtype expected
     default:
         break;
     }
-    if (!PyArray_Check(value)) {
+    if (!PyArray_CheckExact(value)) { /* a subclass may have a mask */
         value = scope_hold(
             scope, call_python("sprat._convert", "to_array", "(OIO)", value, expected, name));
     }

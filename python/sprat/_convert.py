@@ -20,11 +20,24 @@ def extra_dtype(name: str) -> np.dtype[Any]:
     return dtype
 
 
+def _is_frame(value: Any) -> bool:
+    return any(kind.__name__ == "DataFrame" for kind in type(value).__mro__)
+
+
+def is_polars(value: Any) -> bool:
+    return type(value).__module__.startswith("polars")
+
+
+def named_columns(frame: Any) -> list[tuple[str, Any]]:
+    pairs = ((c.name, c) for c in frame.get_columns()) if is_polars(frame) else frame.items()
+    return [(str(name), column) for name, column in pairs]
+
+
 def to_feeds(feeds: Any, model: Any) -> dict[str, Any]:
     """A dict from any mapping, from a data frame, or from the bare value of a lone input."""
     if isinstance(feeds, Mapping):
         return dict(feeds)
-    if any(kind.__name__ == "DataFrame" for kind in type(feeds).__mro__):
+    if _is_frame(feeds):
         from sprat._frames import frame_to_feeds
 
         return frame_to_feeds(feeds, model.inputs)
@@ -36,8 +49,34 @@ def to_feeds(feeds: Any, model: Any) -> dict[str, Any]:
     return {names[0]: feeds}
 
 
+def refuse_categorical(column: Any, what: str) -> None:
+    """A model may have been trained on the codes or on the values, and its file does not say."""
+    kind = str(getattr(column, "dtype", None) or getattr(column, "type", ""))
+    if kind == "category":
+        codes, values = ".cat.codes", ".astype(float)"
+    elif kind.startswith(("Categorical", "Enum")):
+        codes, values = ".to_physical()", ".cast(str).cast(float)"
+    elif kind.startswith("dictionary<"):
+        codes, values = "its indices", "its decoded values"
+    else:
+        return
+    raise _core.Error(
+        f"{what} is categorical, where the model takes numbers: pass the codes of the training "
+        f"({codes}, with the same categories in the same order), "
+        f"or {values} if the model was trained on the values"
+    )
+
+
 def to_array(value: Any, expected: int, name: str) -> NDArray[Any]:
     """An array of `value`. Only Python's own lists and numbers adapt to the expected type."""
+    if isinstance(value, np.ndarray):
+        if np.ma.is_masked(value):
+            raise _core.Error(f"{name!r} has masked elements: give them a value with .filled()")
+        return np.asarray(value)
+    if expected and _core.numpy_dtype(expected).kind != "O":
+        refuse_categorical(value, repr(name))
+        for label, column in named_columns(value) if _is_frame(value) else ():
+            refuse_categorical(column, f"column {label!r}")
     try:
         if hasattr(value, "__dlpack__"):
             return _from_dlpack(value)

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from decimal import Decimal
 
 import numpy as np
 import onnx
@@ -80,6 +81,74 @@ def test_a_lone_input_takes_all_columns(frame):
 def test_bad_frames(frame, changes, message):
     with pytest.raises(sprat.Error, match=message):
         echo(frame({k: v for k, v in (COLUMNS | changes).items() if v is not None}))
+
+
+CATEGORICALS = {
+    "pandas": lambda: pd.Series([10, 20], dtype="category"),
+    "polars": lambda: pl.Series(["10", "20"], dtype=pl.Categorical),
+    "enum": lambda: pl.Series(["10", "20"], dtype=pl.Enum(["20", "10"])),
+}
+
+
+def echo_column(column, dtype):
+    frame = pd.DataFrame if isinstance(column, pd.Series) else pl.DataFrame
+    model = make_model(node("Identity", "x"), {"x": (dtype, ["rows"])})
+    return echo(frame({"x": column}), model)[0]
+
+
+@pytest.mark.parametrize("kind", CATEGORICALS)
+def test_a_categorical_column_is_only_for_text(kind):
+    column = CATEGORICALS[kind]()
+    assert echo_column(column, object) == ["10", "20"]
+    for dtype in (np.float32, np.int64):
+        with pytest.raises(sprat.Error, match="column 'x' is categorical.*codes"):
+            echo_column(column, dtype)
+    with pytest.raises(sprat.Error, match="'x' is categorical"):
+        echo({"x": column}, make_model(node("Identity", "x"), {"x": (np.int64, ["rows"])}))
+
+
+BIG = 2**60 + 1
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Series([str(BIG), " 2.0"]),
+        pd.Series([Decimal(BIG), Decimal("2.00")]),
+        pd.Series([BIG, 2.0], dtype=object),
+        pd.Series([np.int64(BIG), np.int8(2)], dtype=object),
+        pl.Series([Decimal(BIG), Decimal(2)]),
+        pl.Series([BIG, 2], dtype=pl.Int128),
+    ],
+)
+def test_integers_keep_every_digit(column):
+    assert echo_column(column, np.int64) == [BIG, 2]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Series([np.datetime64(5, "ns")], dtype=object),
+        pd.Series([np.timedelta64(5, "ns")], dtype=object),
+        pd.Series([np.complex64(1j)], dtype=object),
+        pd.Series([Decimal("1.00000000000000000001")]),
+        pd.Series([2**63], dtype=object),
+        pd.Series(["1_0"]),
+        pd.Series([" "]),
+        pl.Series([{"a": 1}]),
+    ],
+)
+def test_what_is_no_integer_is_refused(column):
+    with pytest.raises(sprat.Error, match="column 'x'"):
+        echo_column(column, np.int64)
+
+
+def test_masked_elements_are_refused():
+    x = np.ma.array(np.float32([[1, 2, 3]]))
+    assert echo(x, MATRIX) == [[1, 2, 3]]
+    x[0, 1] = np.ma.masked
+    with pytest.raises(sprat.Error, match="'x' has masked elements"):
+        echo(x, MATRIX)
 
 
 def test_importing_sprat_imports_no_frame_library():
