@@ -117,7 +117,7 @@ enum {
     SPRAT_I32 = 6,
     SPRAT_I64 = 7,
     SPRAT_STRING = 8, /* elements are sprat_string */
-    SPRAT_BOOL = 9,   /* one byte, 0 or 1 */
+    SPRAT_BOOL = 9,   /* one byte: results are 0 or 1, and any other that is given means 1 */
     SPRAT_F16 = 10,
     SPRAT_F64 = 11,
     SPRAT_U32 = 12,

@@ -97,7 +97,17 @@ static sprat_node node_of(description *d, const node *n, cost c) {
     };
 }
 
-static void describe(description *d, const graph *g) {
+/* Lowering makes each delay an input, after the model's own, for the frames that it keeps. */
+static dim exposed_buffer_bytes(const graph *g, size_t own_inputs) {
+    dim total = dim_of(0);
+    for (size_t i = own_inputs; i < g->inputs.count; i++) {
+        const fact *kept = &g->inputs.items[i].value->fact;
+        total = dim_add(total, dim_mul(fact_count(kept), dim_of((int64_t)dtype_size(kept->type))));
+    }
+    return total;
+}
+
+static void describe(description *d, const graph *g, size_t own_inputs) {
     size_t count = 0;
     for (const node *n = g->first; n; n = n->next) {
         count++;
@@ -107,7 +117,7 @@ static void describe(description *d, const graph *g) {
     d->public =
         (sprat_description){nodes, count, edges_of_ports(d, g->inputs.items, g->inputs.count),
                             edges_of_ports(d, g->outputs.items, g->outputs.count)};
-    cost total = {dim_of(0), dim_of(0)};
+    cost total = {.multiply_adds = dim_of(0), .buffer_bytes = exposed_buffer_bytes(g, own_inputs)};
     int64_t parameters = 0;
     map seen = {0};
     for (const node *n = g->first; nodes && n; n = n->next) {
@@ -129,7 +139,7 @@ sprat_status sprat_model_describe(sprat_model *model, sprat_stage stage,
     TRY(model_graph(model, stage, true, &g));
     description *d = mem_calloc(1, sizeof *d);
     if (d) {
-        describe(d, g);
+        describe(d, g, model->input_count);
         d->failed |= dim_pool_check(g->dims) != SPRAT_OK;
     }
     graph_free(g);

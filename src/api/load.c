@@ -37,9 +37,8 @@ static status digest_range(const nnef_source *source, size_t offset, size_t size
     return read;
 }
 
-/* Frozen states depend on this. A graph's structure lies at the ends of its file, and of the
- * weights between them a sample is enough, which keeps loading fast. */
-static status take_fingerprint(const nnef_source *source, uint64_t *digest) {
+/* Frozen states in version 1 of the format know an ONNX file by this. */
+static status digest_sample(const nnef_source *source, uint64_t *digest) {
     enum { HEAD = 3 << 20, TAIL = 1 << 20, SAMPLE = 64, SAMPLE_EVERY = 1 << 20 };
     size_t size = source->file ? source->file->size : source->size;
     *digest = digest_number(0, (int64_t)size);
@@ -54,12 +53,12 @@ static status take_fingerprint(const nnef_source *source, uint64_t *digest) {
 }
 
 static status read_onnx(const nnef_source *file, const sprat_load_options *options, graph **g) {
-    uint64_t fingerprint = 0;
+    uint64_t sampled = 0;
     uint8_t *outline = NULL;
     onnx_source source = {file->bytes, file->size, file->file};
     source.custom_ops = options->custom_ops;
     source.custom_op_count = options->custom_op_count;
-    TRY(take_fingerprint(file, &fingerprint));
+    TRY(digest_sample(file, &sampled));
     if (!is_whole(file)) {
         TRY(onnx_outline(file->file, &outline, &source.size));
         source.bytes = outline;
@@ -67,7 +66,7 @@ static status read_onnx(const nnef_source *file, const sprat_load_options *optio
     status read = onnx_read(&source, g);
     mem_free(outline);
     if (read == SPRAT_OK) {
-        (*g)->fingerprint = fingerprint;
+        (*g)->fingerprint.sampled = sampled;
     }
     return read;
 }

@@ -9,6 +9,7 @@
 #include "base/digest.h"
 #include "base/recycle.h"
 #include "cpu/lower.h"
+#include "formats/content_digest.h"
 #include "passes/simplify/simplify.h"
 
 static void source_release(model_source *source) {
@@ -249,7 +250,7 @@ static status fix_input(model_source *source, const name_index *names,
     if (!dtype_is_indirect(accepted.type)) {
         digest = digest_bytes(digest, accepted.data, view_bytes(&accepted));
     }
-    source->fingerprint ^= digest;
+    source->fingerprint.sampled ^= digest;
     tensor_release(source->constants[index]);
     return tensor_from(&(sprat_tensor){accepted.type, accepted.rank, accepted.shape, accepted.data},
                        &source->constants[index]);
@@ -267,6 +268,43 @@ static status fix_inputs(model_source *source, const sprat_load_options *options
     return result;
 }
 
+static uint64_t digest_tensor(uint64_t digest, const sprat_tensor *t) {
+    digest = content_digest_number(digest, SPRAT_KIND(t->dtype));
+    if (t->dtype == SPRAT_NONE) {
+        return digest;
+    }
+    digest = content_digest(digest, t->shape, (size_t)t->rank * sizeof(int64_t));
+    size_t count = sprat_tensor_count(t);
+    if (!dtype_is_indirect(t->dtype)) {
+        return content_digest(digest, t->data, count * dtype_size(t->dtype));
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (t->dtype == SPRAT_STRING) {
+            const sprat_string *s = (const sprat_string *)t->data + i;
+            digest = content_digest(content_digest_number(digest, s->size), s->data, s->size);
+        } else {
+            digest = digest_tensor(digest, (const sprat_tensor *)t->data + i);
+        }
+    }
+    return digest;
+}
+
+/* A sum, so that the order in which they were given does not count. */
+static uint64_t digest_choices(const model_source *source) {
+    uint64_t sum = 0;
+    for (size_t i = 0; i < source->graph->inputs.count; i++) {
+        if (source->constants[i]) {
+            sprat_tensor constant = tensor_public(source->constants[i]);
+            sum += digest_tensor(i, &constant);
+        }
+    }
+    for (size_t i = 0; i < source->sizes.capacity; i++) {
+        const map_entry *e = &source->sizes.entries[i];
+        sum += e->key ? content_digest(*(const uint64_t *)e->value, e->key, e->key_size) : 0;
+    }
+    return sum;
+}
+
 static status apply_options(model_source *source, const sprat_load_options *options) {
     if (options->precision != SPRAT_PRECISION_FULL && options->precision != SPRAT_PRECISION_FAST) {
         return fail(SPRAT_ERROR_ARGUMENT, "%d is not a precision", (int)options->precision);
@@ -279,7 +317,9 @@ static status apply_options(model_source *source, const sprat_load_options *opti
         return fail_memory();
     }
     TRY(fix_sizes(source, options));
-    return fix_inputs(source, options);
+    TRY(fix_inputs(source, options));
+    source->fingerprint.whole += digest_choices(source);
+    return SPRAT_OK;
 }
 
 /* Takes over the graph and the pool. */

@@ -24,7 +24,7 @@ sprat_status sprat_state_carried(const sprat_state *state, const char *input,
 }
 
 status state_export(const sprat_state *state, frozen *f) {
-    f->fingerprint = state->model->source->fingerprint;
+    f->fingerprint = state->model->source->fingerprint.whole;
     for (size_t i = 0; i < state->link_count; i++) {
         const carry *c = &state->links[i].carry;
         TRY(list_push(&f->entries, (frozen_entry){c->name, c->value}));
@@ -53,10 +53,12 @@ void carry_adopt_import(carry *c) {
 }
 
 status frozen_check_fingerprint(const frozen *f, const sprat_model *model) {
-    return f->fingerprint == model->source->fingerprint
+    const fingerprint *own = &model->source->fingerprint;
+    return f->fingerprint == (f->is_sampled ? own->sampled : own->whole)
                ? SPRAT_OK
                : fail(SPRAT_ERROR_ARGUMENT,
-                      "the frozen state is from another model, or another pulse");
+                      "the frozen state is from another model, or another pulse: the weights, and "
+                      "what is fixed at load, must be the same");
 }
 
 static status stage_context(const sprat_state *state, state_link *l, frozen *f) {

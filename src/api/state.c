@@ -86,7 +86,8 @@ static status fill_state(sprat_state *state, const sprat_state_options *options)
     state->inputs = arena_new(&state->memory, view, m->main->graph->inputs.count);
     state->rooms = arena_new(&state->memory, output_room, m->output_count);
     state->addresses = arena_new(&state->memory, keyed_index, 2 * m->input_count);
-    if (!state->inputs || !state->rooms || !state->addresses) {
+    state->bool_inputs = arena_new(&state->memory, buffer, m->input_count);
+    if (!state->inputs || !state->bool_inputs || !state->rooms || !state->addresses) {
         return fail_memory();
     }
     TRY(links_create(state, options ? options : &(sprat_state_options){0}));
@@ -117,6 +118,9 @@ void state_destroy(sprat_state *state) {
     for (size_t i = 0; state->rooms && i < state->model->output_count; i++) {
         buffer_free(&state->rooms[i].own);
         buffer_free(&state->rooms[i].spare);
+    }
+    for (size_t i = 0; state->bool_inputs && i < state->model->input_count; i++) {
+        buffer_free(&state->bool_inputs[i]);
     }
     for (size_t i = 0; i < state->link_count; i++) {
         carry_free(&state->links[i].carry);
@@ -230,6 +234,36 @@ static status finish_output(sprat_state *state, int index) {
                                               &state->heaps[state->turn]);
 }
 
+static bool holds_bools(dtype type) {
+    while (dtype_is_container(type)) {
+        type = SPRAT_KIND(type) == SPRAT_MAP ? SPRAT_ITEM(SPRAT_ITEM(type)) : SPRAT_ITEM(type);
+    }
+    return type == SPRAT_BOOL;
+}
+
+/* A caller's true may be any byte but 0. They are copied even if all are 0 or 1, so that no values
+ * make a warm run allocate. */
+static status accept_bools(sprat_state *state, size_t index) {
+    view *input = &state->inputs[index];
+    const state_link *l = state->input_links[index];
+    if (!holds_bools(input->type) || (l && l->fed)) {
+        return SPRAT_OK;
+    }
+    void *copy = input->data; /* an input that follows its context is a copy already */
+    if (!l || l->output != NO_INDEX) {
+        TRY(buffer_reserve(&state->bool_inputs[index], view_bytes(input), 0));
+        copy = state->bool_inputs[index].data;
+    }
+    const void *given = input->data;
+    input->data = copy;
+    if (input->type == SPRAT_BOOL) {
+        copy_bools(copy, given, view_count(input));
+        return SPRAT_OK;
+    }
+    memmove(copy, given, view_bytes(input));
+    return elements_rehome(input->type, copy, view_count(input), &state->heaps[state->turn]);
+}
+
 status state_begin(sprat_state *state, const sprat_tensor *inputs, sprat_tensor *outputs,
                    bool hand_over) {
     const sprat_model *m = state->model;
@@ -249,6 +283,9 @@ status state_begin(sprat_state *state, const sprat_tensor *inputs, sprat_tensor 
     }
     arena_reset(&state->heaps[state->turn]);
     TRY(links_feed(state, inputs));
+    for (size_t i = 0; i < m->input_count; i++) {
+        TRY(accept_bools(state, i));
+    }
     if (!hand_over) {
         sort_addresses(state);
     }

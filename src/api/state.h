@@ -30,6 +30,7 @@ struct sprat_state {
     executor *main, *untied;
     arena memory;
     view *inputs;
+    buffer *bool_inputs; /* by port: copies of those that hold bools */
     output_room *rooms;
     /* Runs take turns with the heaps and the shapes, so one's outputs may be the next one's inputs.
      */

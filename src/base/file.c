@@ -60,7 +60,7 @@ status file_open(const char *path, input_file *file) {
     return file_open_at(AT_FDCWD, path, 0, path, file);
 }
 
-status file_read(const input_file *file, size_t offset, size_t size, void *to) {
+status file_read_unchecked(const input_file *file, size_t offset, size_t size, void *to) {
     for (size_t done = 0; done < size;) {
         ssize_t count =
             pread(file->descriptor, (char *)to + done, size - done, (off_t)(offset + done));
@@ -72,12 +72,21 @@ status file_read(const input_file *file, size_t offset, size_t size, void *to) {
         }
         done += (size_t)max_i64(count, 0);
     }
+    return SPRAT_OK;
+}
+
+status file_check_unchanged(const input_file *file) {
     struct stat info;
     if (fstat(file->descriptor, &info) != 0) {
         return fail_reading(fail_with_errno(errno), file->path);
     }
     bool same = (size_t)info.st_size == file->size && time_modified(&info) == file->modified;
     return same ? SPRAT_OK : fail_changed(file);
+}
+
+status file_read(const input_file *file, size_t offset, size_t size, void *to) {
+    TRY(file_read_unchecked(file, offset, size, to));
+    return file_check_unchanged(file);
 }
 
 status file_read_all(const input_file *file, uint8_t **bytes) {

@@ -27,6 +27,10 @@ status file_open_at(int folder, const char *name, int flags, const char *path, i
 /* Fails if the file has been written to since it was opened, so that no two versions mix. */
 status file_read(const input_file *file, size_t offset, size_t size, void *to);
 
+/* Its two steps, so that a run of reads needs one check, after the last. */
+status file_read_unchecked(const input_file *file, size_t offset, size_t size, void *to);
+status file_check_unchanged(const input_file *file);
+
 /* Gives all `file->size` bytes and a zero. The caller frees them with mem_free. */
 status file_read_all(const input_file *file, uint8_t **bytes);
 

@@ -56,6 +56,12 @@ typedef struct property {
     const char *key, *value;
 } property;
 
+/* What frozen states know a model by. Saving and loading keep it. */
+typedef struct fingerprint {
+    uint64_t whole;   /* covers every weight */
+    uint64_t sampled; /* for version 1 of the frozen format, which covered a sample of them */
+} fingerprint;
+
 struct graph {
     arena arena;
     dim_pool *dims; /* shared with its subgraphs */
@@ -67,8 +73,8 @@ struct graph {
     LIST(port) inputs;
     LIST(port) outputs;
     LIST(property) properties;
-    uint64_t fingerprint; /* what frozen states know it by; saving and loading keep it */
-    map names;            /* every tensor that the model names; not kept up by rewrites */
+    fingerprint fingerprint;
+    map names; /* every tensor that the model names; not kept up by rewrites */
     LIST(value *) constants;
 
     /* Kept in the root, for it and all its subgraphs. */

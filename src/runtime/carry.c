@@ -62,6 +62,7 @@ status carry_stage_copy(carry *c, const view *v) {
     TRY(carry_stage(c, &copy, false));
     if (v->data) {
         view_copy(&copy, v, NULL);
+        copy_bools(copy.data, copy.data, copy.type == SPRAT_BOOL ? view_count(&copy) : 0);
     } else {
         memset(copy.data, 0, view_bytes(&copy));
     }

@@ -7,7 +7,7 @@
 #include "graph/evaluate.h"
 
 static const char MAGIC[8] = {'S', 'P', 'R', 'A', 'T', 'F', 'R', 'Z'};
-enum { FORMAT_VERSION = 1 };
+enum { FORMAT_VERSION = 2 };
 
 void frozen_free(frozen *f) {
     mem_free(f->entries.items);
@@ -147,11 +147,13 @@ status frozen_read(const void *bytes, size_t size, frozen *f) {
     cursor c = {(const uint8_t *)bytes + sizeof MAGIC, size - sizeof MAGIC, &f->memory};
     int64_t version = 0, count = 0;
     TRY(read_number(&c, INT64_MAX, &version));
-    if (version != FORMAT_VERSION) {
+    if (version < 1 || version > FORMAT_VERSION) {
         return fail(SPRAT_ERROR_UNSUPPORTED,
-                    "the frozen state has version %" PRId64 ", and this release reads version %d",
+                    "the frozen state has version %" PRId64
+                    ", and this release reads up to version %d",
                     version, FORMAT_VERSION);
     }
+    f->is_sampled = version == 1;
     TRY(read_bytes(&c, &f->fingerprint, sizeof f->fingerprint));
     TRY(read_number(&c, (int64_t)c.left, &count));
     for (int64_t i = 0; i < count; i++) {

@@ -12,6 +12,7 @@ typedef struct frozen_entry {
 
 typedef struct frozen {
     uint64_t fingerprint; /* of the graph */
+    bool is_sampled;      /* it was read from version 1, whose fingerprint is the sampled one */
     LIST(frozen_entry) entries;
     size_t first_untaken;
     arena memory; /* of what was read */

@@ -132,6 +132,20 @@ void tensor_release_unpinned(tensor *t) {
     mem_free(t);
 }
 
+void copy_bools(void *to, const void *from, int64_t count) {
+    typedef int8_t bytes __attribute__((vector_size(16)));
+    int64_t i = 0;
+    for (; i + (int64_t)sizeof(bytes) <= count; i += sizeof(bytes)) {
+        bytes some;
+        memcpy(&some, (const uint8_t *)from + i, sizeof some);
+        some = (some != 0) & 1;
+        memcpy((uint8_t *)to + i, &some, sizeof some);
+    }
+    for (; i < count; i++) {
+        ((uint8_t *)to)[i] = ((const uint8_t *)from)[i] != 0;
+    }
+}
+
 static status rehome_item(sprat_tensor *item, arena *heap) {
     if (item->dtype == SPRAT_NONE) {
         return SPRAT_OK;
@@ -176,6 +190,9 @@ static bool are_maps(dtype type, const sprat_tensor *items, int64_t count) {
 }
 
 status elements_rehome(dtype type, void *elements, int64_t count, arena *heap) {
+    if (type == SPRAT_BOOL) {
+        copy_bools(elements, elements, count);
+    }
     if (are_maps(type, elements, count)) {
         return rehome_maps(elements, count, heap);
     }

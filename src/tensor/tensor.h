@@ -62,7 +62,12 @@ static inline sprat_tensor tensor_public(const tensor *t) {
     return (sprat_tensor){t->type, t->rank, t->shape, t->data};
 }
 
-/* Copies whatever `count` elements point to into `heap`, and points them at the copies. */
+/* Copies bools from outside, where any byte but 0 is true, as the 0 and 1 that operators rely on.
+ * `to` may be `from`. */
+void copy_bools(void *to, const void *from, int64_t count);
+
+/* Makes `count` elements the library's own: copies whatever they point to into `heap`, points them
+ * at the copies, and makes each bool 0 or 1. */
 status elements_rehome(dtype type, void *elements, int64_t count, arena *heap);
 
 /* A way to derive something from a constant: packed weights, a hash index, a compiled pattern. */

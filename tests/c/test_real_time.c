@@ -137,6 +137,39 @@ static void so_is_one_with_control_flow_trees_and_strings(void **unused) {
     sprat_state_free(state);
 }
 
+static uint8_t flags[40];
+
+static bool negate_flags(void *state) {
+    sprat_tensor x = {.dtype = SPRAT_BOOL,
+                      .rank = 1,
+                      .shape = (int64_t[]){sizeof flags},
+                      .data = flags},
+                 y;
+    bool right = sprat_state_run(state, &x, &y, NULL) == SPRAT_OK;
+    for (size_t i = 0; right && i < sizeof flags; i++) {
+        right = ((const uint8_t *)y.data)[i] == !flags[i];
+    }
+    return right;
+}
+
+static void so_is_one_that_first_meets_other_bools_than_0_and_1(void **unused) {
+    (void)unused;
+    static const char source[] = "version 1.0; graph g(x) -> (y) {"
+                                 " x = external<logical>(shape = [40]); y = not(x); }";
+    sprat_model *model = NULL;
+    sprat_state *state = NULL;
+    assert_ok(sprat_model_load_bytes(source, sizeof source - 1, &(sprat_load_options){.threads = 1},
+                                     &model));
+    assert_ok(sprat_state_create(model, NULL, &state));
+    sprat_model_free(model);
+    assert_true(negate_flags(state) && negate_flags(state));
+    for (size_t i = 0; i < sizeof flags; i++) {
+        flags[i] = (uint8_t)(i * 32);
+    }
+    assert_int_equal(outcome_of(negate_flags, state), CLEAN);
+    sprat_state_free(state);
+}
+
 static bool take_a_lock(void *mutex) {
     return pthread_mutex_lock(mutex) == 0;
 }
@@ -161,6 +194,7 @@ int main(void) {
         cmocka_unit_test(a_stream_is_safe_from_its_first_push),
         cmocka_unit_test(a_state_is_safe_once_warm),
         cmocka_unit_test(so_is_one_with_control_flow_trees_and_strings),
+        cmocka_unit_test(so_is_one_that_first_meets_other_bools_than_0_and_1),
         cmocka_unit_test(the_watch_notices_locks_and_system_calls),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -245,12 +245,13 @@ def torch_networks(nn):
         ),
         "transformer": (nn.TransformerEncoderLayer(8, 2, 16, activation="gelu"), (5, 2, 8)),
         "lstm": (nn.LSTM(3, 4, 2, bidirectional=True), (6, 1, 3)),
+        "glu": (nn.Sequential(nn.Linear(3, 8), nn.GLU(), nn.GLU(0)), (6, 3)),
         "gru": (nn.GRU(3, 4), (6, 2, 3)),
     }
 
 
 @pytest.mark.models
-@pytest.mark.parametrize("name", ["vision", "transformer", "lstm", "gru"])
+@pytest.mark.parametrize("name", ["vision", "transformer", "lstm", "gru", "glu"])
 def test_we_read_torch_to_nnefs(name, tmp_path, monkeypatch):
     import torch
     import torch_to_nnef

@@ -2,6 +2,8 @@
 
 import re
 import resource
+import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ import pytest
 import sprat
 from command import call, failure
 from helpers import assert_same, make_graph, make_model, node
-from nnef_files import noise, streamed
+from nnef_files import X, dat, graph, noise, streamed, write_folder
 from random_signals import RandomNetwork
 
 ROOT = Path(__file__).parents[2]
@@ -201,6 +203,52 @@ def test_nothing_but_a_model_is_replaced(tmp_path):
         layer().save(tmp_path / "absent/model.tar")
 
 
+def foreign_files(folder):
+    return {
+        "mine.dat": lambda path: path.write_text("mine"),
+        "copy.dat": lambda path: path.write_bytes((folder / "w.dat").read_bytes()),
+        "W.DAT": lambda path: path.write_text("mine"),
+        "graph.quant": lambda path: path.write_text(""),
+        "inner.dat": Path.mkdir,
+        "link.dat": lambda path: path.symlink_to("nowhere"),
+        "w.dat": lambda path: path.symlink_to(path.rename(folder.parent / "moved")),
+        "graph.nnef": lambda path: path.write_text("variable(label = 'w') is not a graph"),
+    }
+
+
+@pytest.mark.parametrize("name", foreign_files(None))
+def test_a_file_that_the_old_graph_does_not_name_stays(name, tmp_path):
+    def listing():
+        return {path: path.lstat().st_ino for path in tmp_path.rglob("*")}
+
+    folder = tmp_path / "model"
+    layer().save(folder)
+    foreign_files(folder)[name](folder / name)
+    before = listing()
+    with pytest.raises(sprat.Error, match="no part of a model") as refusal:
+        layer(8).save(folder)
+    assert name in str(refusal.value) or name == "graph.nnef"
+    assert listing() == before
+
+
+def test_any_folder_that_is_just_a_model_is_replaced(tmp_path):
+    variables = "v = variable<scalar>([3], './v'); w = variable(label = 'w', shape = [3]);"
+    files = {"graph.nnef": graph(f"{variables} y = x * w + v;", X), "graph.quant": ""}
+    write_folder(tmp_path / "other", files | dict.fromkeys(["v.dat", "w.dat"], dat(X["x"])))
+    shutil.copytree(RELEASES[0] / "pulsed", tmp_path / "released")
+    for folder in list(tmp_path.iterdir()):
+        layer().save(folder)
+        assert sorted(content(folder)) == ["graph.nnef", "graph.sprat", "w.dat"]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_link_that_leads_nowhere_stays(form, tmp_path):
+    (tmp_path / form).symlink_to("unmounted/model")
+    with pytest.raises(sprat.Error, match="leads nowhere"):
+        layer().save(tmp_path / form)
+    assert (tmp_path / form).is_symlink()
+
+
 def test_links_and_permissions_stay(tmp_path):
     layer().save(tmp_path / "real.tar")
     (tmp_path / "real.tar").chmod(0o600)
@@ -285,6 +333,21 @@ def test_a_released_stream(release):
     assert_same(streamed(stream, {"x": arrays["signal"]}, 3)["y"], arrays["frames"])
 
 
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_they_thaw_after_saving_again(release, tmp_path):
+    def twice(name):
+        return reloaded(reloaded(sprat.load(release / name), tmp_path), tmp_path)
+
+    arrays = np.load(release / "expected.npz")
+    state, stream = twice("model.nnef.tgz").state(carry={"sum": "total"}), twice("pulsed").stream()
+    state.thaw((release / "state.frozen").read_bytes())
+    stream.thaw((release / "stream.frozen").read_bytes())
+    again = sprat.load(release / "pulsed").stream()
+    again.thaw(stream.freeze())
+    assert_same(state.run({"x": arrays["x"]})["y"], arrays["y"])
+    assert_same(streamed(again, {"x": arrays["signal"]}, 3)["y"], arrays["frames"])
+
+
 def save_release(folder):
     """The expected values come from whole runs, and not from what is saved."""
     folder.mkdir()
@@ -302,4 +365,4 @@ def save_release(folder):
 
 
 if __name__ == "__main__":
-    save_release(ROOT / "tests/saved" / sprat.__version__)
+    save_release(ROOT / "tests/saved" / (sys.argv[1] if sys.argv[1:] else sprat.__version__))

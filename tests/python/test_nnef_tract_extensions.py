@@ -1,11 +1,65 @@
-"""tract's assertions and its tract_extra operators, against tract."""
+"""Extension lines, and tract's dialect, assertions and tract_extra operators, against tract."""
+
+import re
 
 import numpy as np
 import pytest
+import tract
 
 import sprat
 from helpers import assert_same
-from nnef_files import dat, noise, run_tract, streamed, tract_nnef, write_folder
+from nnef_files import (
+    X,
+    dat,
+    graph,
+    noise,
+    refusal,
+    result,
+    run_tract,
+    streamed,
+    tract_nnef,
+    write_folder,
+)
+
+CORE = "extension tract_registry tract_core;"
+KHR = "KHR_enable_fragment_definitions"
+
+
+@pytest.mark.parametrize("listed", ["ACME_x", "ACME_x 2", f"{KHR}, ACME_x", f"{KHR} ACME_x"])
+def test_only_tracts_dialect_ignores_an_unknown_extension(listed, tmp_path):
+    assert "'ACME_x' is not supported" in refusal(graph("y = -x;", X, head=f"extension {listed};"))
+    text = graph("y = neg(x);", X, head=f"{CORE} extension {listed};")
+    assert_same([result(text)], run_tract(write_folder(tmp_path, {"graph.nnef": text}), X.values()))
+
+
+def test_nor_does_tract_ignore_an_unknown_registry(tmp_path):
+    text = graph("y = neg(x);", X, head="extension tract_registry acme;")
+    assert "registry 'acme'" in refusal(text)
+    with pytest.raises(tract.TractError, match="Registry not found"):
+        tract_nnef().load(write_folder(tmp_path, {"graph.nnef": text}))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "sigmoid(x, axes = [0])",
+        "sigmoid(x, 2.0)",
+        "add(x, x, 3.0, alpha = 2.0)",
+        "softmax(x, dim = 5, axes = [0])",
+        "tract_core_erf(x, axes = [0])",
+        "twice(x, factor = 3.0)",
+    ],
+)
+def test_only_tracts_dialect_ignores_surplus_arguments(call, tmp_path):
+    twice = "fragment twice(x: tensor<scalar>) -> (y: tensor<scalar>) { y = x * 2.0; }"
+    assert re.search("no parameter|arguments, not", refusal(graph(f"y = {call};", X, head=twice)))
+    text = graph(f"y = {call};", X, head=CORE + twice)
+    assert_same([result(text)], run_tract(write_folder(tmp_path, {"graph.nnef": text}), X.values()))
+
+
+def test_an_unknown_argument_of_tracts_own_operator_may_mean_something():
+    text = graph("y = tract_core_cumsum(x, axis = 0, wrap = true);", X, head=CORE)
+    assert "no parameter 'wrap'" in refusal(text)
 
 
 def asserting(*assertions):

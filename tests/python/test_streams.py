@@ -93,7 +93,8 @@ def test_a_causal_network_has_no_delay_and_reports_its_buffers():
     assert (stream.pulse, stream.delay, stream.axes) == (1, {"y": 0}, {"y": 2})
     assert stream.push(noise(1, 2, 7))["y"].shape == (1, 3, 7)
     assert stream.finish()["y"].shape == (1, 3, 0)
-    assert stream.pulsed.describe("simplified").cost.buffer_bytes == 100 * 2 * 4
+    for stage in ("source", "simplified", "lowered"):
+        assert stream.pulsed.describe(stage).cost.buffer_bytes == 100 * 2 * 4
 
 
 def test_the_default_pulse_and_axis():

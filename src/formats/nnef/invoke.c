@@ -108,31 +108,44 @@ static status find_callee(reader *r, const scope *s, const char *name, callee *r
 
 /* ---- Arguments ---- */
 
+/* tract looks up the parameters that it knows, and ignores all other arguments. But its own
+ * operators gain parameters from release to release, and it does not ignore those. */
+static bool ignores_surplus(const reader *r, const callee *target) {
+    const char *name = target->fragment->name;
+    bool is_tracts = target->row && strncmp(name, "tract_", strlen("tract_")) == 0;
+    return r->module->is_tract && !is_ours(name) &&
+           (!is_tracts || (target->row->flags & OPERANDS_ONLY));
+}
+
 /* `given` holds the positional arguments, and then one for each named part of `e`. */
-static status bind(reader *r, const fragment *f, const datum *given, int count,
+static status bind(reader *r, const callee *target, const datum *given, int count,
                    const expression *named, datum **result) {
+    const fragment *f = target->fragment;
     const datum **bound = (const datum **)arena_new(&r->arena, datum *, f->parameter_count);
     TRY(bound ? datum_items(r, (size_t)f->parameter_count, result) : fail_memory());
-    if (count > f->parameter_count) {
+    if (count > f->parameter_count && !ignores_surplus(r, target)) {
         return fail(SPRAT_ERROR_MODEL, "%s takes %d arguments, not %d", f->name, f->parameter_count,
                     count);
     }
-    for (int i = 0; i < count; i++) {
-        bound[i] = given++;
+    for (int i = 0; i < count && i < f->parameter_count; i++) {
+        bound[i] = &given[i];
     }
-    for (; named; named = named->next) {
+    for (given += count; named; named = named->next, given++) {
         int index = 0;
         const parameter *p = f->parameters;
         for (; p && strcmp(p->name, named->label) != 0; p = p->next) {
             index++;
         }
         TRY(allowance_spend(&r->allowance, (size_t)index * sizeof(datum)));
+        if (!p && ignores_surplus(r, target)) {
+            continue;
+        }
         if (!p || bound[index]) {
             return fail(SPRAT_ERROR_MODEL,
                         p ? "%s is given '%s' twice" : "%s has no parameter '%s'", f->name,
                         named->label);
         }
-        bound[index] = given++;
+        bound[index] = given;
     }
     int index = 0;
     for (const parameter *p = f->parameters; p; p = p->next, index++) {
@@ -262,7 +275,7 @@ status invoke_builtin(reader *r, const char *name, const datum *arguments, int c
     callee target;
     datum *bound = NULL;
     TRY(find_builtin(r, name, &target));
-    TRY(bind(r, target.fragment, arguments, count, NULL, &bound));
+    TRY(bind(r, &target, arguments, count, NULL, &bound));
     return call_bound(r, &target, NULL, bound, result);
 }
 
@@ -300,7 +313,7 @@ status invoke(reader *r, const scope *s, const expression *e, const datum *leadi
         call c = {r, .row = &plain_row, .arguments = given};
         done = call_loader(&c, e->count, target.core, e, result);
     } else {
-        TRY(target.fragment ? bind(r, target.fragment, given, positional, named, &bound)
+        TRY(target.fragment ? bind(r, &target, given, positional, named, &bound)
                             : fail(SPRAT_ERROR_MODEL, "%s does not quantise", e->text));
         done = call_bound(r, &target, type, bound, result);
     }

@@ -1,7 +1,7 @@
 /* The model as a whole: its files, extensions and ports, and the models inside it. */
 #include <string.h>
 
-#include "base/digest.h"
+#include "formats/content_digest.h"
 #include "formats/nnef/lexer.h"
 #include "formats/nnef/reader.h"
 #include "graph/pulse_ports.h"
@@ -18,13 +18,55 @@ bool nnef_recognise(const uint8_t *bytes, size_t size) {
 
 /* ---- Modules ---- */
 
+static bool is_among(const lexer *l, const char *const *names) {
+    while (*names && !lexer_is(l, *names)) {
+        names++;
+    }
+    return *names != NULL;
+}
+
+/* A line of the standard may list several extensions. */
+static status check_standard_extensions(const char *listed) {
+    static const char *const known[] = {"KHR_enable_fragment_definitions",
+                                        "KHR_enable_operator_expressions", ",", NULL};
+    lexer l = lexer_start(
+        (source_text){.file = "extension", .data = listed, .size = strlen(listed)}, NULL);
+    while (is_among(&l, known)) {
+        lexer_advance(&l);
+    }
+    return l.kind == TOKEN_END
+               ? l.status
+               : fail(SPRAT_ERROR_UNSUPPORTED, "the extension '%.*s' is not supported",
+                      (int)min_i64((int64_t)l.size, 100), l.start);
+}
+
+/* tract ignores an extension that it does not know, but not a registry of operators. */
+static status check_extension(const module *m, const extension *e) {
+    static const char *const registries[] = {"tract_nnef",         "tract_core",  "tract_resource",
+                                             "tract_pulse",        "pulse",       "tract_onnx",
+                                             "tract_transformers", "tract_extra", NULL};
+    if (strcmp(e->name, "sprat_core") == 0) {
+        return check_extension_version(e->argument);
+    }
+    if (!m->is_tract) {
+        TRY(check_standard_extensions(e->name));
+        return check_standard_extensions(e->argument);
+    }
+    lexer l = lexer_start(
+        (source_text){.file = "extension", .data = e->argument, .size = strlen(e->argument)}, NULL);
+    return strcmp(e->name, "tract_registry") != 0 || is_among(&l, registries)
+               ? SPRAT_OK
+               : fail(SPRAT_ERROR_UNSUPPORTED, "tract's registry '%.100s' is not supported",
+                      e->argument);
+}
+
 static status index_fragments(module *m) {
     m->is_tract = m->document.has_tract_extension;
-    for (const extension *e = m->document.extensions; e; e = e->next) {
-        TRY(strcmp(e->name, "sprat_core") == 0 ? check_extension_version(e->argument) : SPRAT_OK);
-    }
     for (fragment *f = m->document.fragments; f; f = f->next) {
         m->is_tract = m->is_tract || strcmp(f->name, "tract_core_properties") == 0;
+    }
+    for (const extension *e = m->document.extensions; e; e = e->next) {
+        TRY(check_extension(m, e));
     }
     /* Of two definitions, tract takes the first. */
     for (fragment *f = m->document.fragments; f; f = f->next) {
@@ -38,8 +80,8 @@ static status index_fragments(module *m) {
     return SPRAT_OK;
 }
 
-static status note_text(reader *r, const member *file) {
-    r->digest = digest_bytes(r->digest, file->data, file->size);
+static status note_text(reader *r, const module *m, const char *name, const member *file) {
+    TRY(digest_text_file(r, m, name, file));
     return allowance_spend(&r->allowance, file->size * TREE_BYTES_PER_CHARACTER);
 }
 
@@ -48,7 +90,7 @@ static status read_quantisation(reader *r, module *m) {
     statement *lines = NULL;
     TRY(package_find(m->package, m->folder, NNEF_QUANT_FILE, "", &file));
     if (file) {
-        TRY(note_text(r, file));
+        TRY(note_text(r, m, NNEF_QUANT_FILE, file));
         TRY(parse_statements(text_of(file, NNEF_QUANT_FILE), ":", &r->arena, &lines));
     }
     for (const statement *line = lines; line; line = line->next) {
@@ -67,7 +109,7 @@ static status read_quantisation(reader *r, module *m) {
 }
 
 static status module_open(reader *r, module *m, const member *graph_file) {
-    TRY(note_text(r, graph_file));
+    TRY(note_text(r, m, NNEF_GRAPH_FILE, graph_file));
     TRY(parse_document(text_of(graph_file, NNEF_GRAPH_FILE), &r->arena, &m->document));
     TRY(index_fragments(m));
     return read_quantisation(r, m);
@@ -175,7 +217,8 @@ static status run_inner(reader *r, const char *name, module *inner, const datum 
 status run_inner_model(reader *r, const char *name, const datum *arguments, size_t count,
                        datum *result) {
     module *outer = r->module;
-    module inner = {.depth = outer->depth + 1};
+    module inner = {.depth = outer->depth + 1,
+                    .name_digest = content_digest(outer->name_digest, name, strlen(name))};
     const char *node_name = r->node_name;
     status ran = run_inner(r, name, &inner, arguments, count, result);
     r->module = outer;
@@ -256,7 +299,7 @@ static status read_model(reader *r, const nnef_source *source) {
     TRY(run_module(r, NULL, &outputs));
     TRY(add_outputs(r, outputs.items));
     TRY(add_pulse_outputs(r));
-    r->graph->fingerprint = r->graph->fingerprint ? r->graph->fingerprint : r->digest;
+    r->graph->fingerprint = choose_fingerprint(&r->digests);
     return order_inputs(r);
 }
 
@@ -273,6 +316,7 @@ status nnef_read(const nnef_source *source, graph **result) {
     module_free(&m);
     free_saved_names(&r.names);
     map_free(&r.builtins);
+    map_free(&r.digests.terms);
     mem_free(r.next_states.items);
     mem_free(r.signal_ends.items);
     arena_free(&r.arena);

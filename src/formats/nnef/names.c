@@ -96,8 +96,8 @@ static status read_entry(reader *r, const char *key, const datum *d) {
     if (strcmp(key, "properties") == 0) {
         return add_properties(r, d);
     }
-    if (strcmp(key, "fingerprint") == 0 && d->kind == DATUM_STRING) {
-        r->graph->fingerprint = strtoull(d->string, NULL, 16);
+    if (d->kind == DATUM_STRING) {
+        read_saved_digest(&r->digests, key, d->string);
     }
     /* A later release may add entries that this one can do without. */
     return SPRAT_OK;

@@ -35,9 +35,10 @@ struct operation {
 };
 
 enum {
-    WIDENS = 1 << 0,      /* halves compute in f32 */
-    DECLARES = 1 << 1,    /* its arguments may name new symbols */
-    ON_LOGICALS = 1 << 2, /* it is written for bool, and for nothing else */
+    WIDENS = 1 << 0,        /* halves compute in f32 */
+    DECLARES = 1 << 1,      /* its arguments may name new symbols */
+    ON_LOGICALS = 1 << 2,   /* it is written for bool, and for nothing else */
+    OPERANDS_ONLY = 1 << 3, /* tract has it as an elementwise function with no attributes */
 };
 
 /* Each table ends with {0}, and the list with NULL. */

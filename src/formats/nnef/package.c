@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/folder.h"
+#include "formats/content_digest.h"
 
 member *package_add(package *p) {
     member *m = arena_new(&p->arena, member, 1);
@@ -17,6 +18,15 @@ status member_read(const member *m, size_t offset, size_t size, void *to) {
         return file_read(m->file, m->offset + offset, size, to);
     }
     memcpy(to, m->data + offset, size);
+    return SPRAT_OK;
+}
+
+status member_read_digesting(const member *m, size_t offset, size_t size, void *to,
+                             uint64_t *digest) {
+    if (!m->data) {
+        return content_digest_read(digest, m->file, m->offset + offset, size, to);
+    }
+    *digest = content_digest_copy(*digest, to, m->data + offset, size);
     return SPRAT_OK;
 }
 
@@ -33,7 +43,7 @@ void member_close(member *m) {
     file_close(&m->own_file);
 }
 
-static const char *without_dots(const char *name) {
+const char *without_dots(const char *name) {
     while (name[0] == '/' || (name[0] == '.' && name[1] == '/')) {
         name++;
     }

@@ -16,6 +16,7 @@ typedef struct member {
 
     /* What has been made of it, so that this happens once. */
     tensor *elements;
+    uint64_t digest;  /* of all that the elements were made from */
     tensor *scales;   /* of elements that are quantised in blocks */
     bool holds_codes; /* that only graph.quant can explain */
     struct package *nested;
@@ -43,10 +44,17 @@ status package_find(package *p, const char *folder, const char *name, const char
 status package_find_unread(package *p, const char *folder, const char *name, const char *suffix,
                            member **result);
 
+/* The name without the slashes and "./" that it starts with. */
+const char *without_dots(const char *name);
+
 member member_of_source(const nnef_source *source);
 
 /* Copies a range, which must lie in the member. */
 status member_read(const member *m, size_t offset, size_t size, void *to);
+
+/* The same, and continues a fast digest over the bytes. */
+status member_read_digesting(const member *m, size_t offset, size_t size, void *to,
+                             uint64_t *digest);
 
 /* Sets `data`. */
 status member_load(member *m);
@@ -79,6 +87,10 @@ typedef struct file_content {
 } file_content;
 
 status package_write(const char *path, const file_content *files, size_t count);
+
+/* Appends the name of each file in a folder, and a zero. Fails unless each is a file of the model
+ * whose graph lies there. */
+status list_replaceable(const char *path, text *names);
 
 status tar_write(int descriptor, bool gzip, const file_content *files, size_t count);
 status write_bytes(int descriptor, sprat_string bytes);

@@ -1,5 +1,4 @@
 /* Writing a model's files beside their place, and then moving them into it in one step. */
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -101,6 +100,9 @@ static status find_destination(const char *path, destination *d) {
     if (d->exists ? stat(d->path, &old) != 0 : errno != ENOENT) {
         return fail_system();
     }
+    if (!d->exists && lstat(path, &old) == 0) {
+        return fail(SPRAT_ERROR_IO, "it is a link that leads nowhere");
+    }
     if (d->exists && !S_ISREG(old.st_mode) && !S_ISDIR(old.st_mode)) {
         return fail(SPRAT_ERROR_IO, "it is neither a file nor a folder");
     }
@@ -135,49 +137,6 @@ static status write_archive(const destination *d, bool gzip, const file_content 
 }
 
 /* ---- Folders ---- */
-
-static bool is_dot(const char *name) {
-    return strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
-}
-
-static bool is_model_file(const struct dirent *entry) {
-    const char *name = entry->d_name;
-    return entry->d_type != DT_DIR &&
-           (has_suffix(name, ".dat") || strcmp(name, NNEF_GRAPH_FILE) == 0 ||
-            strcmp(name, NNEF_NAMES_FILE) == 0 || strcmp(name, NNEF_QUANT_FILE) == 0);
-}
-
-/* A folder is replaced whole, so it must hold nothing that someone would miss. Lists its files. */
-static status list_replaceable(DIR *folder, text *names) {
-    bool has_graph = false;
-    const struct dirent *entry = NULL;
-    for (errno = 0; (entry = readdir(folder)); errno = 0) {
-        if (!is_dot(entry->d_name) && !is_model_file(entry)) {
-            break;
-        }
-        has_graph = has_graph || strcmp(entry->d_name, NNEF_GRAPH_FILE) == 0;
-        text_append(names, entry->d_name, is_dot(entry->d_name) ? 0 : strlen(entry->d_name) + 1);
-    }
-    if (!entry && (errno || names->failed)) {
-        return errno ? fail_system() : fail_memory();
-    }
-    if (entry || (names->size > 0 && !has_graph)) {
-        return fail(SPRAT_ERROR_IO,
-                    "the folder holds '%s', which is no part of a model: choose a new folder",
-                    entry ? entry->d_name : names->data);
-    }
-    return SPRAT_OK;
-}
-
-static status list_old_files(const destination *d, text *names) {
-    DIR *folder = opendir(d->path);
-    if (!folder) {
-        return fail_system();
-    }
-    status listed = list_replaceable(folder, names);
-    closedir(folder);
-    return listed;
-}
 
 /* By name, which needs neither memory nor a descriptor, and spares what others put there since. */
 static void remove_from_draft(const destination *d, const char *name) {
@@ -248,7 +207,7 @@ static status replace_folder(const destination *d, const text *old_names, const 
 
 static status write_folder(const destination *d, const file_content *files, size_t count) {
     text old_names = {0};
-    status result = d->exists ? list_old_files(d, &old_names) : SPRAT_OK;
+    status result = d->exists ? list_replaceable(d->path, &old_names) : SPRAT_OK;
     result = result == SPRAT_OK ? replace_folder(d, &old_names, files, count) : result;
     text_free(&old_names);
     return result;

@@ -65,11 +65,12 @@ typedef struct module {
     map quantisation; /* from a tensor's name to the call in graph.quant */
     map safetensors;
     bool has_read_safetensors;
-    map ports;     /* from the name of each input to a port_slot */
-    map symbols;   /* from a symbol's name to where its size is found */
-    map carried;   /* updated variables and KV caches, by name */
-    map variables; /* the former, by the address of their value */
-    int depth;     /* 0 for the model itself */
+    map ports;            /* from the name of each input to a port_slot */
+    map symbols;          /* from a symbol's name to where its size is found */
+    map carried;          /* updated variables and KV caches, by name */
+    map variables;        /* the former, by the address of their value */
+    int depth;            /* 0 for the model itself */
+    uint64_t name_digest; /* of the labels that lead to it; 0 for the model itself */
 } module;
 
 typedef struct port_slot {
@@ -88,6 +89,14 @@ typedef struct noted_end {
     value *value, *frames, *like;
 } noted_end;
 
+typedef struct file_digests {
+    fingerprint own; /* of the files that have been read */
+    map terms;       /* of own.whole, so that each file counts once */
+    /* From graph.sprat, or 0: the model that was saved, and own.whole as it was then. */
+    fingerprint saved;
+    uint64_t saved_files;
+} file_digests;
+
 typedef struct reader {
     arena arena;
     allowance allowance;
@@ -96,7 +105,7 @@ typedef struct reader {
     module *module;
     saved_names names;
     map builtins; /* those that have been parsed */
-    uint64_t digest;
+    file_digests digests;
 
     int depth;
     bool located;   /* the failure has its place in the message */
@@ -222,6 +231,17 @@ void free_saved_names(saved_names *names);
 
 /* The name that `identifier` stands for in a table of saved_names: itself, unless it is listed. */
 const char *saved_name(const map *table, const char *identifier);
+
+/* ---- fingerprint.c ---- */
+
+status digest_text_file(reader *r, const module *m, const char *name, const member *file);
+status digest_variable(reader *r, const char *variable_label, const member *file);
+
+/* Keeps an entry of graph.sprat, if it is a digest. */
+void read_saved_digest(file_digests *d, const char *key, const char *digits);
+
+/* That of the model that was saved, unless its files have been changed since. */
+fingerprint choose_fingerprint(const file_digests *d);
 
 /* ---- model.c ---- */
 

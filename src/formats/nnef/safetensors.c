@@ -5,6 +5,7 @@
 
 #ifdef SPRAT_HAVE_JANSSON
 
+#include "formats/content_digest.h"
 #include "formats/json.h"
 
 static status read_layout(const json_t *entry, size_t data_size, sprat_tensor *result,
@@ -53,9 +54,12 @@ static status add_tensor(package *p, const char *name, const json_t *entry, cons
     }
     TRY(tensor_create(stored.dtype, stored.rank, shape, &m->elements));
     uint8_t *bytes = m->elements->data;
-    TRY(member_read(file, data_start + offset, tensor_bytes(m->elements), bytes));
-    for (int64_t i = 0; stored.dtype == SPRAT_BOOL && i < m->elements->count; i++) {
-        bytes[i] = bytes[i] != 0;
+    m->digest = content_digest(content_digest_number(0, stored.dtype), shape,
+                               (size_t)stored.rank * sizeof *shape);
+    TRY(member_read_digesting(file, data_start + offset, tensor_bytes(m->elements), bytes,
+                              &m->digest));
+    if (stored.dtype == SPRAT_BOOL) {
+        copy_bools(bytes, bytes, m->elements->count);
     }
     const member *earlier = map_get(tensors, key, strlen(key));
     if (earlier && !same_tensor(earlier->elements, m->elements)) {

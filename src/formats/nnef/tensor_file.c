@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "formats/content_digest.h"
 #include "kernels/cast.h"
 #include "kernels/minifloat.h"
 
@@ -143,11 +144,12 @@ static status decode_items(const dat_header *h, const payload *p, member *m) {
     }
     bool as_stored = lies_as_stored(h);
     if (as_stored && m->storage) {
+        m->digest = content_digest(m->digest, p->data, (size_t)needed);
         return tensor_reinterpret(m->storage, p->data, type, p->rank, p->shape, &m->elements);
     }
     TRY(tensor_create(type, p->rank, p->shape, &m->elements));
     if (as_stored) {
-        return member_read(m, sizeof *h, tensor_bytes(m->elements), m->elements->data);
+        return member_read_digesting(m, sizeof *h, (size_t)needed, m->elements->data, &m->digest);
     }
     unpack_bits(p, (int)h->bits, m->elements);
     return SPRAT_OK;
@@ -192,6 +194,9 @@ static status decode(member *m) {
     }
     TRY(lies_as_stored(&h) ? SPRAT_OK : member_load(m));
     payload p = {m->data ? m->data + sizeof h : NULL, m->size - sizeof h, (int)h.rank};
+    m->digest = content_digest(0, &h, sizeof h);
+    /* Items that lie as stored are digested as they are read. */
+    m->digest = lies_as_stored(&h) ? m->digest : content_digest(m->digest, p.data, p.size);
     for (int axis = 0; axis < p.rank; axis++) {
         p.shape[axis] = h.extents[axis];
     }

@@ -142,8 +142,8 @@ static const char *names_text(writer *w, const graph *g) {
         text_format(&properties, ")");
     }
     text out = {0};
-    text_format(&out, "version = %d;\nfingerprint = \"%016" PRIx64 "\";\n", NNEF_EXTENSION_VERSION,
-                g->fingerprint);
+    text_format(&out, "version = %d;\n", NNEF_EXTENSION_VERSION);
+    print_saved_digests(w, g->fingerprint, &out);
     print_table(w, &out, "properties", &properties);
     print_table(w, &out, "symbols", &w->symbol_names);
     print_table(w, &out, "shapes", &w->shapes);
@@ -157,9 +157,11 @@ status nnef_write(const graph *g, const char *path) {
     writer_check(&w, list_push(&w.files, (file_content){NNEF_GRAPH_FILE}));
     writer_check(&w, list_push(&w.files, (file_content){NNEF_NAMES_FILE}));
     const char *document = document_text(&w, g);
-    const char *names = names_text(&w, g);
     if (w.status == SPRAT_OK) {
         w.files.items[0].head = (sprat_string){document, strlen(document)};
+    }
+    const char *names = names_text(&w, g);
+    if (w.status == SPRAT_OK) {
         w.files.items[1].head = (sprat_string){names, strlen(names)};
         w.status = package_write(path, w.files.items, w.files.count);
     }

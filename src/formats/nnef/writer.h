@@ -82,6 +82,11 @@ void define_fragment(writer *w, const char *definition);
 const char *write_body(writer *w, const graph *body);
 void write_nodes(writer *w, const graph *g);
 
+/* ---- fingerprint.c ---- */
+
+/* For graph.sprat, once all other files have their content. */
+void print_saved_digests(const writer *w, fingerprint of_model, text *out);
+
 /* ---- ops/tensors.c ---- */
 
 void write_input(writer *w, const char *identifier, const fact *f);

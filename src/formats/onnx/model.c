@@ -123,7 +123,8 @@ static status read_model(scope *s, span model) {
     TRY(scope_read_initializers(s, graph_message));
     TRY(read_ports(s, graph_message, GRAPH_INPUT));
     TRY(import_nodes(s, graph_message, GRAPH_NODE));
-    return read_ports(s, graph_message, GRAPH_OUTPUT);
+    TRY(read_ports(s, graph_message, GRAPH_OUTPUT));
+    return digest_model(r, model, &s->level->b.graph->fingerprint.whole);
 }
 
 static status read_checked(const onnx_source *source, span model, graph **result) {

@@ -12,21 +12,6 @@ enum {
     FEW_FIELDS = 64, /* an attribute or a tensor with more is a list of numbers or strings */
 };
 
-typedef enum kind { OTHER, MODEL, FUNCTION, GRAPH, NODE, ATTRIBUTE, TENSOR, WEIGHTS } kind;
-
-/* The ways from the model to weights. */
-static const struct {
-    kind outer;
-    uint64_t number;
-    kind inner;
-} ways[] = {
-    {MODEL, MODEL_GRAPH, GRAPH},           {MODEL, MODEL_FUNCTION, FUNCTION},
-    {FUNCTION, FUNCTION_NODE, NODE},       {GRAPH, GRAPH_NODE, NODE},
-    {GRAPH, GRAPH_INITIALIZER, TENSOR},    {NODE, NODE_ATTRIBUTE, ATTRIBUTE},
-    {ATTRIBUTE, ATTRIBUTE_TENSOR, TENSOR}, {ATTRIBUTE, ATTRIBUTE_GRAPH, GRAPH},
-    {TENSOR, TENSOR_RAW, WEIGHTS},
-};
-
 /* Positions are the file's. From the last weights on, each lies `dropped` earlier in the copy. */
 typedef struct outliner {
     const input_file *file;
@@ -38,15 +23,6 @@ typedef struct field_place {
     uint64_t key;
     size_t length, content, end; /* where each starts; only bytes have a length */
 } field_place;
-
-static kind kind_within(kind outer, uint64_t key) {
-    for (size_t i = 0; i < COUNT_OF(ways); i++) {
-        if (ways[i].outer == outer && key == (ways[i].number << 3 | WIRE_BYTES)) {
-            return ways[i].inner;
-        }
-    }
-    return OTHER;
-}
 
 static status copy_up_to(outliner *o, size_t position) {
     size_t copied = o->copy.count + o->dropped;
@@ -100,13 +76,13 @@ static status drop_weights(outliner *o, const field_place *f) {
     return SPRAT_OK;
 }
 
-static status copy_message(outliner *o, kind k, size_t at, size_t end, int depth);
+static status copy_message(outliner *o, onnx_part k, size_t at, size_t end, int depth);
 
-static status copy_field(outliner *o, kind k, const field_place *f, int depth) {
-    if (k == OTHER || depth == DEEPEST) {
+static status copy_field(outliner *o, onnx_part k, const field_place *f, int depth) {
+    if (k == PART_OTHER || depth == DEEPEST) {
         return copy_up_to(o, f->end);
     }
-    if (k == WEIGHTS) {
+    if (k == PART_RAW_DATA) {
         return drop_weights(o, f);
     }
     size_t before = o->dropped;
@@ -116,8 +92,8 @@ static status copy_field(outliner *o, kind k, const field_place *f, int depth) {
     return SPRAT_OK;
 }
 
-static status copy_message(outliner *o, kind k, size_t at, size_t end, int depth) {
-    bool may_list = k == ATTRIBUTE || k == TENSOR;
+static status copy_message(outliner *o, onnx_part k, size_t at, size_t end, int depth) {
+    bool may_list = k == PART_ATTRIBUTE || k == PART_TENSOR;
     for (size_t count = 0; at < end && !(may_list && count == FEW_FIELDS); count++) {
         size_t head_end = (size_t)min_i64((int64_t)at + 2 * (int64_t)LONGEST_VARINT, (int64_t)end);
         field_place f;
@@ -129,7 +105,8 @@ static status copy_message(outliner *o, kind k, size_t at, size_t end, int depth
             return SPRAT_OK;
         }
         if (f.end - f.content >= LARGE) {
-            TRY(copy_field(o, kind_within(k, f.key), &f, depth));
+            TRY(copy_field(o, onnx_part_within(k, (int64_t)(f.key >> 3), (wire_type)(f.key & 7)),
+                           &f, depth));
         }
         at = f.end;
     }
@@ -138,7 +115,7 @@ static status copy_message(outliner *o, kind k, size_t at, size_t end, int depth
 
 status onnx_outline(const input_file *file, uint8_t **bytes, size_t *size) {
     outliner o = {file};
-    status copied = copy_message(&o, MODEL, 0, file->size, 0);
+    status copied = copy_message(&o, PART_MODEL, 0, file->size, 0);
     if (copied != SPRAT_OK) {
         mem_free(o.copy.items);
         return copied;

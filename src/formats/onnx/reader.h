@@ -46,11 +46,15 @@ static inline status span_put(map *m, span key, void *item) {
     return map_put(m, key.data ? (const void *)key.data : "", key.size, item);
 }
 
-/* ---- tensors.c, external.c, types.c ---- */
+/* ---- tensors.c, external.c, fingerprint.c, types.c ---- */
 
 /* The reader keeps the reference. */
 status read_tensor(reader *r, span message, bool sparse, tensor **result);
 void forget_tensors(reader *r);
+
+/* For when the graph has been read, as its tensors' digests are then known. */
+status digest_model(reader *r, span model, uint64_t *digest);
+status digest_raw_data(reader *r, span tensor_message, uint64_t *digest);
 
 /* Finds the `size` bytes of a tensor whose data lies in another file, which stays open until the
  * next call. */

@@ -86,3 +86,20 @@ const wire_schema onnx_model_schema = {
           BYTES(MODEL_DOMAIN), INTEGER(MODEL_VERSION), BYTES(MODEL_DOC),
           MESSAGE(MODEL_GRAPH, graph_schema), MESSAGES(MODEL_OPSET, opset_schema),
           MESSAGES(MODEL_METADATA, entry_schema), MESSAGES(MODEL_FUNCTION, function_schema))};
+
+onnx_part onnx_part_within(onnx_part outer, int64_t number, wire_type type) {
+    static const uint8_t parts[][MODEL_FUNCTION + 1] = {
+        [PART_MODEL] = {[MODEL_GRAPH] = PART_GRAPH, [MODEL_FUNCTION] = PART_FUNCTION},
+        [PART_FUNCTION] = {[FUNCTION_NODE] = PART_NODE, [FUNCTION_DEFAULT] = PART_ATTRIBUTE},
+        [PART_GRAPH] = {[GRAPH_NODE] = PART_NODE,
+                        [GRAPH_INITIALIZER] = PART_TENSOR,
+                        [GRAPH_SPARSE_INITIALIZER] = PART_SPARSE},
+        [PART_NODE] = {[NODE_ATTRIBUTE] = PART_ATTRIBUTE},
+        [PART_ATTRIBUTE] = {[ATTRIBUTE_TENSOR] = PART_TENSOR,
+                            [ATTRIBUTE_GRAPH] = PART_GRAPH,
+                            [ATTRIBUTE_SPARSE] = PART_SPARSE},
+        [PART_SPARSE] = {[SPARSE_VALUES] = PART_TENSOR, [SPARSE_INDICES] = PART_TENSOR},
+        [PART_TENSOR] = {[TENSOR_RAW] = PART_RAW_DATA},
+    };
+    return type == WIRE_BYTES && number <= MODEL_FUNCTION ? parts[outer][number] : PART_OTHER;
+}

@@ -103,3 +103,18 @@ enum { SHAPE_DIM = 1 };
 enum { DIM_VALUE = 1, DIM_NAME = 2 };
 
 extern const wire_schema onnx_model_schema;
+
+/* The messages on the ways from a model to its weights. Fingerprints depend on them. */
+typedef enum onnx_part {
+    PART_OTHER,
+    PART_MODEL,
+    PART_FUNCTION,
+    PART_GRAPH,
+    PART_NODE,
+    PART_ATTRIBUTE,
+    PART_SPARSE,
+    PART_TENSOR,
+    PART_RAW_DATA,
+} onnx_part;
+
+onnx_part onnx_part_within(onnx_part outer, int64_t number, wire_type type);

@@ -1,6 +1,7 @@
 /* Tensors in each of ONNX's storage forms. Sizes are checked before memory is asked for. */
 #include <inttypes.h>
 
+#include "formats/content_digest.h"
 #include "formats/onnx/reader.h"
 
 enum { LOCATION_EXTERNAL = 1 };
@@ -10,6 +11,13 @@ typedef struct header {
     int rank;
     int64_t shape[MAX_RANK], count;
 } header;
+
+/* What the reader keeps of a tensor's message. */
+typedef struct known_tensor {
+    const uint8_t *message;
+    tensor *elements;
+    uint64_t digest; /* of its raw data */
+} known_tensor;
 
 static status read_dims(span message, int field_number, header *h) {
     wire_numbers dims = {message, field_number, WIRE_VARINT};
@@ -47,9 +55,7 @@ static size_t stored_count(const header *h) {
 static void unpack(tensor *t) {
     uint8_t *bytes = t->data;
     if (t->type == SPRAT_BOOL) {
-        for (int64_t i = 0; i < t->count; i++) {
-            bytes[i] = bytes[i] != 0;
-        }
+        copy_bools(bytes, bytes, t->count);
     } else if (per_byte(t->type) > 1) {
         int bits = dtype_bits(t->type);
         for (int64_t i = t->count - 1; i >= 0; i--) {
@@ -71,7 +77,8 @@ static file_range range_left_out(const reader *r, span message) {
     return fits ? range : (file_range){0};
 }
 
-static status read_raw(reader *r, span message, const header *h, tensor **result) {
+static status read_raw(reader *r, span message, const header *h, tensor **result,
+                       uint64_t *digest) {
     size_t size = stored_count(h) * dtype_size(h->type);
     span raw = wire_bytes(message, TENSOR_RAW);
     const input_file *file = raw.size > 0 ? NULL : r->source->file;
@@ -84,9 +91,9 @@ static status read_raw(reader *r, span message, const header *h, tensor **result
     }
     TRY(create(r, h, result));
     if (file) {
-        TRY(file_read(file, range.offset, size, (*result)->data));
-    } else if (size > 0) {
-        memcpy((*result)->data, raw.data, size);
+        TRY(content_digest_read(digest, file, range.offset, size, (*result)->data));
+    } else {
+        *digest = content_digest_copy(0, (*result)->data, raw.data, size);
     }
     unpack(*result);
     return SPRAT_OK;
@@ -126,6 +133,7 @@ static status read_numbers(reader *r, span message, const header *h, tensor **re
         return SPRAT_OK;
     }
     for (uint64_t bits = 0; wire_next_number(&numbers, &bits); to += size) {
+        bits = h->type == SPRAT_BOOL ? bits != 0 : bits;
         memcpy(to, &bits, size); /* its low bytes */
     }
     unpack(*result);
@@ -145,7 +153,7 @@ static status read_strings(reader *r, span message, const header *h, tensor **re
     return elements_rehome(SPRAT_STRING, (*result)->data, h->count, &(*result)->heap);
 }
 
-static status read_dense(reader *r, span message, tensor **result) {
+static status read_dense(reader *r, span message, tensor **result, uint64_t *digest) {
     header h;
     TRY(read_element_type(wire_integer(message, TENSOR_TYPE, 0), &h.type));
     TRY(read_dims(message, TENSOR_DIMS, &h));
@@ -157,7 +165,7 @@ static status read_dense(reader *r, span message, tensor **result) {
     }
     if (wire_bytes(message, TENSOR_RAW).size > 0 || range_left_out(r, message).size > 0 ||
         wire_integer(message, TENSOR_LOCATION, 0) == LOCATION_EXTERNAL) {
-        return read_raw(r, message, &h, result);
+        return read_raw(r, message, &h, result, digest);
     }
     return read_numbers(r, message, &h, result);
 }
@@ -215,30 +223,48 @@ static status read_sparse(reader *r, span message, tensor **result) {
     return elements_rehome(h.type, dense, h.count, &(*result)->heap);
 }
 
-status read_tensor(reader *r, span message, bool sparse, tensor **result) {
+static status read_once(reader *r, span message, bool sparse, const known_tensor **result) {
     *result = map_get(&r->tensors, (const void *)&message.data, sizeof message.data);
     if (*result) {
         return SPRAT_OK;
     }
-    const void *key = arena_copy(&r->arena, (const void *)&message.data, sizeof message.data);
-    if (!key) {
+    known_tensor *t = arena_new(&r->arena, known_tensor, 1);
+    if (!t) {
         return fail_memory();
     }
-    status read = sparse ? read_sparse(r, message, result) : read_dense(r, message, result);
+    t->message = message.data;
+    status read = sparse ? read_sparse(r, message, &t->elements)
+                         : read_dense(r, message, &t->elements, &t->digest);
     if (read == SPRAT_OK) {
-        read = map_put(&r->tensors, key, sizeof message.data, *result);
+        read = map_put(&r->tensors, (const void *)&t->message, sizeof t->message, t);
     }
     if (read != SPRAT_OK) {
-        tensor_release(*result);
-        *result = NULL;
+        tensor_release(t->elements);
+        return read;
     }
+    *result = t;
+    return SPRAT_OK;
+}
+
+status read_tensor(reader *r, span message, bool sparse, tensor **result) {
+    const known_tensor *t = NULL;
+    status read = read_once(r, message, sparse, &t);
+    *result = t ? t->elements : NULL;
     return read;
+}
+
+status digest_raw_data(reader *r, span message, uint64_t *digest) {
+    const known_tensor *t = NULL;
+    status read = read_once(r, message, false, &t);
+    *digest = t ? t->digest : 0;
+    /* The graph has been read by now, so it does not use a tensor that makes no sense. */
+    return read == SPRAT_ERROR_MODEL || read == SPRAT_ERROR_UNSUPPORTED ? SPRAT_OK : read;
 }
 
 void forget_tensors(reader *r) {
     for (size_t i = 0; i < r->tensors.capacity; i++) {
         if (r->tensors.entries[i].key) {
-            tensor_release(r->tensors.entries[i].value);
+            tensor_release(((known_tensor *)r->tensors.entries[i].value)->elements);
         }
     }
     map_free(&r->tensors);

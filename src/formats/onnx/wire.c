@@ -4,13 +4,6 @@
 
 enum { LONGEST_VARINT = 10 };
 
-typedef struct wire_field {
-    int number;
-    wire_type type;
-    uint64_t bits; /* of a number */
-    span bytes;
-} wire_field;
-
 static bool take_bytes(span *rest, uint64_t size, span *taken) {
     if (size > rest->size) {
         return false;
@@ -133,6 +126,10 @@ ALWAYS_INLINE bool find_field(span *rest, int number, wire_field *field) {
     }
     *rest = left;
     return found;
+}
+
+bool wire_next_field(span *rest, wire_field *field) {
+    return take_field(rest, field);
 }
 
 bool wire_next(span *rest, int number, span *bytes) {

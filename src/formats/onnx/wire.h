@@ -63,6 +63,16 @@ void wire_merge(span message, const wire_schema *schema, text *merged);
 /* Protobuf allows a varint to be wider than it needs. Returns its end. */
 uint8_t *wire_put_varint(uint8_t *to, uint64_t number, size_t width);
 
+typedef struct wire_field {
+    int number;
+    wire_type type;
+    uint64_t bits; /* of a number */
+    span bytes;
+} wire_field;
+
+/* Takes the next field off the front of `rest`. */
+bool wire_next_field(span *rest, wire_field *field);
+
 /* Takes the next string or message with this number off the front of `rest`. */
 bool wire_next(span *rest, int number, span *bytes);
 

@@ -202,7 +202,9 @@ static status build(pulser *p, const graph *source, const pulse_input *inputs, i
     TRY(p->b.status);
     TRY(add_outputs(p, whole));
     graph_prune(p->b.graph);
-    p->b.graph->fingerprint = fingerprint_of(p->b.graph, source->fingerprint);
+    p->b.graph->fingerprint =
+        (fingerprint){.whole = fingerprint_of(p->b.graph, source->fingerprint.whole),
+                      .sampled = fingerprint_of(p->b.graph, source->fingerprint.sampled)};
     return add_properties(p, source, whole, inputs);
 }
 

@@ -274,9 +274,9 @@ static bool save_cast(writer *w, const node *n, const operation *row) {
 }
 
 #define UNARY(name, kind, flags) \
-    { name "(x)", load_unary, kind, flags, &op_unary, save_unary }
+    { name "(x)", load_unary, kind, OPERANDS_ONLY | (flags), &op_unary, save_unary }
 #define BINARY(name, kind, flags) \
-    { name "(x, y)", load_binary, kind, flags, &op_binary, save_binary }
+    { name "(x, y)", load_binary, kind, OPERANDS_ONLY | (flags), &op_binary, save_binary }
 #define COMPOSED(name, parameters, formula)              \
     COMPOSED_PREFIX name "(x: tensor<scalar>" parameters \
                          ") -> (y: tensor<scalar>)\n{\n    y = " formula ";\n}"

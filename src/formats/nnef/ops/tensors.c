@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/digest.h"
 #include "formats/nnef/operation.h"
 #include "formats/nnef/tensor_file.h"
 #include "ops/elementwise.h"
@@ -159,17 +158,6 @@ static status find_safetensor(module *m, const char *name, member **result) {
     return read;
 }
 
-/* Frozen states depend on this. A sample of the weights is enough, and keeps loading fast. */
-static uint64_t digest_weights(uint64_t digest, const tensor *t) {
-    enum { SAMPLE = 64, SAMPLE_EVERY = 1 << 20 };
-    size_t size = dtype_is_indirect(t->type) ? 0 : tensor_bytes(t);
-    for (size_t offset = 0; offset < size; offset += SAMPLE_EVERY) {
-        digest = digest_bytes(digest, (const char *)t->data + offset,
-                              (size_t)min_i64(SAMPLE, (int64_t)(size - offset)));
-    }
-    return digest;
-}
-
 static status find_stored(reader *r, const char *name, member **result) {
     TRY(package_find_unread(r->module->package, r->module->folder, name, ".dat", result));
     TRY(*result ? SPRAT_OK : find_safetensor(r->module, name, result));
@@ -180,8 +168,7 @@ static status find_stored(reader *r, const char *name, member **result) {
     if (decoded != SPRAT_OK) {
         return fail_within(decoded, "the tensor file '%.200s.dat'", name);
     }
-    r->digest = digest_weights(r->digest, (*result)->elements);
-    return SPRAT_OK;
+    return digest_variable(r, name, *result);
 }
 
 /* Axes of size 1 do not count. */
