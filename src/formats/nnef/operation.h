@@ -132,11 +132,6 @@ void align_operands(call *c, value **operands, int count);
 /* `v` without the axes of size 1 that were put in front of it, down to `least_rank`. */
 value *without_leading_axes(builder *b, value *v, int least_rank);
 
-/* ---- ops/shape.c ---- */
-
-/* tract computes with sizes that follow from its inputs' shapes, and with no others. */
-bool follows_from_shapes(const value *sizes);
-
 /* ---- ops/product.c ---- */
 
 /* round(sums * factor) + zero, both f64, saturated to the type that tract's name or graph.quant
@@ -149,6 +144,10 @@ datum requantise(call *c, value *sums, value *factor, value *zero, const char *t
 #define COMPOSED_PREFIX                                                      \
     "sprat_composed_" /* of the fragments that are written for other engines \
                        */
+
+/* A copy that tract's rewrites do not see through. */
+#define OPAQUE_COPY \
+    COMPOSED_PREFIX "copy(x: tensor<scalar>) -> (y: tensor<scalar>)\n{\n    y = max(x, x);\n}"
 
 datum load_generic(call *c, const op *o, const expression *e);
 void save_generic(writer *w, const node *n);

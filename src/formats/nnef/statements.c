@@ -26,9 +26,36 @@ const char *operand_text(writer *w, const value *v) {
     return w->identifiers[v->id] ? w->identifiers[v->id] : "";
 }
 
-static const char *aligned_text(writer *w, const value *v, int rank) {
+static const char *cast_text(writer *w, const value *v, const char *type) {
+    const char *source =
+        writer_format(w, "tract_core_cast(%s, to = '%s')", operand_text(w, v), type);
+    const char *identifier = new_identifier(w, NULL);
+    write_assignment(w, identifier, source);
+    return identifier;
+}
+
+const char *plain_operand_text(writer *w, const value *v) {
+    return is_tract_size(w, v) ? cast_text(w, v, "i64") : operand_text(w, v);
+}
+
+const char *node_input_text(writer *w, int input) {
+    const node *n = w->node;
+    const value *v = n->inputs[input];
+    if (tract_needs_barrier(w, n, input)) {
+        define_fragment(w, OPAQUE_COPY);
+        return write_step(w, COMPOSED_PREFIX "copy(%s)", operand_text(w, v));
+    }
+    /* A result takes the type of the first input. */
+    if (input == 0 && v->constant && is_tract_size(w, n->outputs[0])) {
+        return cast_text(w, v, "tdim");
+    }
+    return tract_wants_size(w, n, input) ? operand_text(w, v) : plain_operand_text(w, v);
+}
+
+static const char *aligned_text(writer *w, int input, int rank) {
     static const int64_t leading[MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
-    const char *operand = operand_text(w, v);
+    const value *v = w->node->inputs[input];
+    const char *operand = node_input_text(w, input);
     if (v->fact.rank == 0 || v->fact.rank >= rank) {
         return operand;
     }
@@ -45,9 +72,8 @@ static const char *expand(writer *w, const char *format, va_list arguments) {
         text_append(&out, c, plain);
         c += plain;
         if (*c) {
-            const value *input = w->node->inputs[c[1] - '0'];
             int rank = *c == '@' ? w->node->outputs[0]->fact.rank : 0;
-            text_format(&out, "%s", aligned_text(w, input, rank));
+            text_format(&out, "%s", aligned_text(w, c[1] - '0', rank));
             c += 2;
         }
     }
@@ -119,6 +145,9 @@ static bool save_as_operation(writer *w, const node *n) {
             return false;
         }
     }
+    if (!tract_loads(w, n)) {
+        return false;
+    }
     for (const operation *const *table = operation_tables; *table; table++) {
         for (const operation *row = *table; row->definition; row++) {
             if (row->op == n->op && row->save(w, n, row)) {
@@ -138,6 +167,7 @@ void write_nodes(writer *w, const graph *g) {
     for (const node *n = g->first; n && w->status == SPRAT_OK; n = n->next) {
         w->node = n;
         if (g->depth > 0 || !save_as_operation(w, n)) {
+            w->extensions |= USES_SPRAT;
             save_generic(w, n);
         }
     }

@@ -46,7 +46,8 @@ static void name_ports(writer *w, const graph *g, const char **outputs, text *he
         outputs[i] = port_identifier(w, p);
         note_declared(w, outputs[i], p);
         text_format(head, "%s%s", i ? ", " : "", outputs[i]);
-        if (p->value->producer && !w->identifiers[p->value->id]) {
+        /* A size may have to be cast on its way out. */
+        if (p->value->producer && !p->value->fact.items && !w->identifiers[p->value->id]) {
             w->identifiers[p->value->id] = outputs[i];
         }
     }
@@ -69,9 +70,10 @@ static const char *graph_text(writer *w, const graph *g) {
             write_input(w, w->identifiers[input->id], &input->fact);
         }
     }
+    tract_note_inputs(w, g);
     write_nodes(w, g);
     for (size_t i = 0; i < g->outputs.count; i++) {
-        const char *operand = operand_text(w, g->outputs.items[i].value);
+        const char *operand = plain_operand_text(w, g->outputs.items[i].value);
         if (operand != outputs[i]) {
             write_assignment(w, outputs[i], writer_format(w, "copy(%s)", operand));
         }
@@ -170,6 +172,7 @@ status nnef_write(const graph *g, const char *path) {
     }
     mem_free((void *)w.items.items);
     mem_free(w.files.items);
+    map_free(&w.opaque_sizes);
     map_free(&w.taken);
     map_free(&w.labels);
     map_free(&w.definitions);

@@ -14,6 +14,12 @@ enum {
     USES_SPRAT = 1 << 5,
 };
 
+typedef struct tract_value {
+    fact fact;
+    bool is_size;     /* tract has its elements at load, as TDim */
+    bool is_expanded; /* tract may turn its last step into a broadcast */
+} tract_value;
+
 typedef struct writer {
     arena arena;
     status status;
@@ -22,6 +28,10 @@ typedef struct writer {
     text *out;                /* the statements of the graph or body being written */
     const char **identifiers; /* of its values, by id */
     const node *node;
+
+    tract_value *tract; /* the main graph's values, by id */
+    dim_pool *dims;
+    map opaque_sizes;
 
     map taken;  /* identifiers in lower case, since labels become the names of files */
     map labels; /* from the address of a tensor */
@@ -75,6 +85,12 @@ PRINTF_LIKE(2) const char *write_step(writer *w, const char *format, ...);
 void write_assignment(writer *w, const char *target, const char *source);
 const char *operand_text(writer *w, const value *v);
 
+/* The same, as int64 where tract has it as TDim. */
+const char *plain_operand_text(writer *w, const value *v);
+
+/* An input of the node being written, in the type that tract needs there. */
+const char *node_input_text(writer *w, int input);
+
 /* Copies a fragment into the file, once. */
 void define_fragment(writer *w, const char *definition);
 
@@ -82,10 +98,38 @@ void define_fragment(writer *w, const char *definition);
 const char *write_body(writer *w, const graph *body);
 void write_nodes(writer *w, const graph *g);
 
+/* ---- tract_facts.c ---- */
+
+void tract_note_inputs(writer *w, const graph *g);
+
+/* Whether tract can load a node of the main graph. Call it for each, in their order. */
+bool tract_loads(writer *w, const node *n);
+
+/* Whether tract's own `slice` gives what this slice node does. */
+bool tract_slices(const node *n);
+
+bool is_tract_size(const writer *w, const value *v);
+
+/* Whether tract would merge that input's last step into the node, and get it wrong. */
+bool tract_needs_barrier(const writer *w, const node *n, int input);
+
+/* Whether that input may stay TDim. */
+bool tract_wants_size(const writer *w, const node *n, int input);
+
 /* ---- fingerprint.c ---- */
 
 /* For graph.sprat, once all other files have their content. */
 void print_saved_digests(const writer *w, fingerprint of_model, text *out);
+
+/* ---- ops/shape.c ---- */
+
+typedef struct slice_lists {
+    int64_t axes[MAX_RANK], begins[MAX_RANK], ends[MAX_RANK], steps[MAX_RANK];
+    int count;
+} slice_lists;
+
+/* Ends that are computed are left out. */
+bool read_slice_lists(const node *n, bool computed_ends, slice_lists *s);
 
 /* ---- ops/tensors.c ---- */
 

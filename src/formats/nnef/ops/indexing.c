@@ -74,7 +74,7 @@ static bool save_range(writer *w, const node *n, const operation *row) {
         if (n->inputs[i]->fact.rank != 0) {
             return false;
         }
-        of_sizes = of_sizes || follows_from_shapes(n->inputs[i]);
+        of_sizes = of_sizes || (is_tract_size(w, n->inputs[i]) && tract_wants_size(w, n, i));
     }
     for (size_t i = 0; of_sizes && i < COUNT_OF(bounds); i++) {
         const tensor *t = n->inputs[i]->constant;

@@ -56,6 +56,18 @@ static bool write_reduction(writer *w, const operation *row, uint32_t mask, bool
                       write_step(w, "%.*s($0, axes = %s)", OPERATION_NAME(row), listed), listed);
 }
 
+/* tract does not reduce sizes, but it multiplies them. */
+static bool write_product_of_sizes(writer *w, const node *n) {
+    const char *product = NULL;
+    for (int i = 0; i < n->inputs[0]->fact.shape[0].value; i++) {
+        const char *size =
+            write_step(w, "slice($0, axes = [0], begin = [%d], end = [%d])", i, i + 1);
+        product = product ? write_step(w, "mul(%s, %s)", product, size) : size;
+    }
+    return write_node(w, n->outputs[0]->fact.rank ? "copy(%s)" : "squeeze(%s, axes = [0])",
+                      product);
+}
+
 static bool save_reduce(writer *w, const node *n, const operation *row) {
     const reduce_attrs *attrs = n->attrs;
     const fact *x = &n->inputs[0]->fact;
@@ -63,7 +75,8 @@ static bool save_reduce(writer *w, const node *n, const operation *row) {
     return (int)attrs->kind == row->kind &&
            (x->type == SPRAT_BOOL) == !!(row->flags & ON_LOGICALS) &&
            reduced_axes(attrs, x, node_input_fact(n, 1), &mask) && mask != 0 &&
-           write_reduction(w, row, mask, attrs->keep_axes);
+           (is_tract_size(w, n->outputs[0]) ? write_product_of_sizes(w, n)
+                                            : write_reduction(w, row, mask, attrs->keep_axes));
 }
 
 enum { SMALLEST = 1, LAST = 2 };

@@ -226,6 +226,10 @@ static datum load_pad(call *c) {
     return give(c, emit_pad(b, PAD_CONSTANT, x, pads, NULL, NULL));
 }
 
+static datum load_copy(call *c) {
+    return give(c, tensor_argument(c, "x"));
+}
+
 static datum load_by_sizes(call *c) {
     const op *o = c->row->op;
     value *x = tensor_argument(c, "input");
@@ -239,7 +243,8 @@ static const char *fixed_shape_text(writer *w, const fact *f) {
     return integers_text(w, view_of_fact(f).shape, f->rank);
 }
 
-bool follows_from_shapes(const value *sizes) {
+/* tract computes with sizes that follow from its inputs' shapes, and with no others. */
+static bool follows_from_shapes(const value *sizes) {
     bool known = sizes->fact.items != NULL && sizes->fact.type == SPRAT_I64;
     for (int64_t i = 0; known && i < fact_count(&sizes->fact).value; i++) {
         known = !dim_is_unknown(sizes->fact.items[i]);
@@ -288,7 +293,7 @@ static bool save_concat(writer *w, const node *n, const operation *row) {
     (void)row;
     text parts = {0};
     for (int i = 0; i < n->input_count; i++) {
-        text_format(&parts, "%s%s", i ? ", " : "", operand_text(w, n->inputs[i]));
+        text_format(&parts, "%s%s", i ? ", " : "", node_input_text(w, i));
     }
     int axis = axis_from_front(((const concat_attrs *)n->attrs)->axis, n->outputs[0]->fact.rank);
     return write_node(w, "concat([%s], axis = %d)", writer_keep(w, &parts), axis);
@@ -312,13 +317,7 @@ static bool save_by_axes(writer *w, const node *n, const operation *row) {
     return write_node(w, "%.*s($0, axes = %s)", OPERATION_NAME(row), integers_text(w, axes, count));
 }
 
-typedef struct slice_lists {
-    int64_t axes[MAX_RANK], begins[MAX_RANK], ends[MAX_RANK], steps[MAX_RANK];
-    int count;
-} slice_lists;
-
-/* Ends that are computed are left out. */
-static bool read_slice_lists(const node *n, bool computed_ends, slice_lists *s) {
+bool read_slice_lists(const node *n, bool computed_ends, slice_lists *s) {
     int64_t *const lists[] = {s->begins, s->ends, s->axes, s->steps};
     for (int i = 0; i < MAX_RANK; i++) {
         s->axes[i] = i;
@@ -353,6 +352,56 @@ static const char *ends_text(writer *w, const slice_lists *s) {
     return writer_format(w, "[%s]", writer_keep(w, &ends));
 }
 
+/* Slices that tract's own gets wrong: these wrap and clamp the bounds, and gather for a stride. */
+#define COMPOSED_SLICE(name, result)                                                 \
+    COMPOSED_PREFIX name                                                             \
+        "(x: tensor<scalar>, axis: integer, begin: integer, end: integer,\n"         \
+        "    stride: integer, begin_wraps: integer, end_wraps: integer) -> (y: "     \
+        "tensor<scalar>)\n{\n"                                                       \
+        "    sizes = tract_core_shape_of(x);\n"                                      \
+        "    first = min(max(begin + begin_wraps * sizes[axis], 0), sizes[axis]);\n" \
+        "    last = max(min(end + end_wraps * sizes[axis], sizes[axis]), first);\n"  \
+        "    y = " result ";\n}"
+#define CLAMPED_SLICE \
+    COMPOSED_SLICE("slice", "slice(x, axes = [axis], begin = [first], end = [last])")
+#define STRIDED_SLICE    \
+    COMPOSED_SLICE(      \
+        "strided_slice", \
+        "tract_core_gather(x, tract_core_range(first, last, step = stride), axis = axis)")
+
+static datum load_composed_slice(call *c) {
+    int64_t begin = integer_argument(c, "begin"), end = integer_argument(c, "end");
+    int64_t stride = integer_argument(c, "stride");
+    if (integer_argument(c, "begin_wraps") != (begin < 0) ||
+        integer_argument(c, "end_wraps") != (end <= 0)) {
+        refuse_argument(c, "begin_wraps",
+                        "1 for a bound that counts from the end, like 'end_wraps'");
+    }
+    builder *b = c->b;
+    return give(
+        c, emit(b, &op_slice, NULL,
+                INPUTS(tensor_argument(c, "x"), emit_i64s(b, I64S(begin)),
+                       emit_i64s(b, I64S(end ? end : INT64_MAX)),
+                       emit_i64s(b, I64S(axis_argument(c, "axis"))), emit_i64s(b, I64S(stride)))));
+}
+
+/* One axis at a time. An end of 0 that wraps is the end of the axis. */
+static bool write_composed_slice(writer *w, const slice_lists *s) {
+    const char *source = "$0";
+    for (int i = 0; i < s->count; i++) {
+        long long begin = s->begins[i], end = s->ends[i] >= MAX_ELEMENTS ? 0 : s->ends[i];
+        const char *definition = s->steps[i] == 1 ? CLAMPED_SLICE : STRIDED_SLICE;
+        define_fragment(w, definition);
+        source = writer_format(w,
+                               "%.*s(%s, axis = %lld, begin = %lld, end = %lld, stride = %lld, "
+                               "begin_wraps = %d, end_wraps = %d)",
+                               (int)strcspn(definition, "("), definition,
+                               i ? write_step(w, "%s", source) : source, (long long)s->axes[i],
+                               begin, end, (long long)s->steps[i], begin < 0, end <= 0);
+    }
+    return write_node(w, "%s", source);
+}
+
 static bool save_slice(writer *w, const node *n, const operation *row) {
     (void)row;
     const fact *x = &n->inputs[0]->fact;
@@ -364,15 +413,20 @@ static bool save_slice(writer *w, const node *n, const operation *row) {
         s.axes[i] = axis_from_front(s.axes[i], x->rank);
         if (computed) {
             dim end = fact_item(&ends->fact, i);
-            exact = s.steps[i] > 0 && !dim_is_fixed(end) && dim_at_most(dim_of(0), end);
+            exact = s.steps[i] > 0 && s.begins[i] >= 0 && !dim_is_fixed(end) &&
+                    dim_at_most(dim_of(0), end);
             continue;
         }
         dim size = x->shape[s.axes[i]];
-        exact = s.steps[i] > 0 && s.ends[i] != 0;
         if (dim_is_fixed(size)) {
             s.begins[i] = bound_within(s.begins[i], size.value);
             s.ends[i] = bound_within(s.ends[i], size.value);
         }
+        exact = s.steps[i] > 0 && s.ends[i] != 0 && s.ends[i] > -MAX_ELEMENTS &&
+                s.begins[i] > -MAX_ELEMENTS && s.begins[i] < MAX_ELEMENTS;
+    }
+    if (exact && !computed && !tract_slices(n)) {
+        return write_composed_slice(w, &s);
     }
     return exact &&
            write_node(w, "slice($0, axes = %s, begin = %s, end = %s, stride = %s)",
@@ -452,10 +506,13 @@ const operation shape_operations[] = {
     {"transpose(input, axes)", load_transpose, 0, 0, &op_transpose, save_transpose},
     {"concat(values, axis)", load_concat, 0, 0, &op_concat, save_concat},
     {"slice(input, axes, begin, end, stride = [])", load_slice, 0, 0, &op_slice, save_slice},
+    {CLAMPED_SLICE, load_composed_slice},
+    {STRIDED_SLICE, load_composed_slice},
     {"squeeze(input, axes)", load_by_sizes, 0, 0, &op_squeeze, save_by_axes},
     {"unsqueeze(input, axes)", load_by_sizes, 0, 0, &op_unsqueeze, save_by_axes},
     {"pad(input, padding, border = 'constant', value = 0.0)", load_pad, 0, 0, &op_pad, save_pad},
     {"copy(x) = x", NULL, 0, 0, &op_identity, save_copy},
+    {OPAQUE_COPY, load_copy},
     {"split(value, axis, ratios)", load_split},
     {"tile(input, repeats)", load_tile},
     {"copy_n(x, times) = [x] * times"},

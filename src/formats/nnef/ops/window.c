@@ -420,15 +420,13 @@ static bool save_deconv(writer *w, const node *n, const operation *row) {
     int64_t sizes[MAX_SPATIAL];
     bool exact =
         attrs->window.padding == WINDOW_EXPLICIT && fact_is_fixed(filter) && y->rank < MAX_RANK;
-    bool fixed = true;
     bool extended = false;
     for (int axis = 0; axis < y->rank - 2; axis++) {
         exact = exact && attrs->output_size[axis] == 0;
         extended = extended || attrs->output_padding[axis] != 0;
-        fixed = fixed && dim_is_fixed(y->shape[axis + 2]);
         sizes[axis] = y->shape[axis + 2].value;
     }
-    if (!exact || (extended && !fixed)) {
+    if (!exact || (extended && !fact_is_fixed(y))) {
         return false;
     }
     w->extensions |= USES_TRACT_CORE;
