@@ -12,6 +12,16 @@ from sprat import _core
 _BOOLEAN, _INTEGER, _REAL = range(3)
 
 
+def refuse_masked(values: object, name: str) -> None:
+    """NumPy's conversions would silently give the numbers under the mask."""
+    if (
+        isinstance(values, np.ndarray)
+        and type(values) is not np.ndarray
+        and np.ma.is_masked(values)
+    ):
+        raise _core.Error(f"{name} has masked elements: give them a value with .filled()")
+
+
 def extra_dtype(name: str) -> np.dtype[Any]:
     """A type that NumPy lacks."""
     import ml_dtypes
@@ -70,8 +80,7 @@ def refuse_categorical(column: Any, what: str) -> None:
 def to_array(value: Any, expected: int, name: str) -> NDArray[Any]:
     """An array of `value`. Only Python's own lists and numbers adapt to the expected type."""
     if isinstance(value, np.ndarray):
-        if np.ma.is_masked(value):
-            raise _core.Error(f"{name!r} has masked elements: give them a value with .filled()")
+        refuse_masked(value, repr(name))
         return np.asarray(value)
     if expected and _core.numpy_dtype(expected).kind != "O":
         refuse_categorical(value, repr(name))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sprat import _core
+from sprat._convert import refuse_masked
 from sprat._core import Error
 from sprat._tensor import Batch, Tensor, integers, to_tensor, to_value, within
 
@@ -15,6 +16,7 @@ _METRICS = ("dot", "hamming", "inverse_hamming")
 
 
 def _vectors(values: Any) -> Any:
+    refuse_masked(values, "an array of vectors")
     if isinstance(values, list | tuple) or getattr(values, "dtype", None) == np.float64:
         return np.asarray(values, np.float32)
     return values
@@ -45,7 +47,7 @@ def maxsim(
     if metric not in _METRICS or bitorder not in ("big", "little"):
         raise Error(f"the metric is one of {_METRICS}, and the bit order 'big' or 'little'")
     if isinstance(documents, list | tuple):
-        fits = not documents or _vectors(documents[0]) is documents[0]
+        fits = set(map(type, documents)) == {np.ndarray} and _vectors(documents[0]) is documents[0]
         arrays = tuple(documents if fits else map(_vectors, documents))
         if len(arrays) == 1 and np.ndim(arrays[0]) != 2:
             raise Error("each document of a list must have 2 axes")

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sprat import _core
+from sprat._convert import refuse_masked
 from sprat._core import Error
 
 _LITERAL, _BINARY, _JSON, _JSON_LONG, _JSON_HEX = range(5)
@@ -43,6 +44,7 @@ def _encode(text: str | bytes) -> bytes:
 
 
 def _array(values: ArrayLike) -> NDArray[Any]:
+    refuse_masked(values, "the array")
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -65,6 +67,7 @@ def _cells(values: ArrayLike, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 def integers(values: ArrayLike, name: str) -> NDArray[np.int64]:
+    refuse_masked(values, name)
     array = np.asarray(values)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise Error(f"{name} must be a flat list of integers")

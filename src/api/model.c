@@ -291,17 +291,13 @@ static uint64_t digest_tensor(uint64_t digest, const sprat_tensor *t) {
 }
 
 /* A sum, so that the order in which they were given does not count. */
-static uint64_t digest_choices(const model_source *source) {
+static uint64_t digest_constants(const model_source *source) {
     uint64_t sum = 0;
     for (size_t i = 0; i < source->graph->inputs.count; i++) {
         if (source->constants[i]) {
             sprat_tensor constant = tensor_public(source->constants[i]);
             sum += digest_tensor(i, &constant);
         }
-    }
-    for (size_t i = 0; i < source->sizes.capacity; i++) {
-        const map_entry *e = &source->sizes.entries[i];
-        sum += e->key ? content_digest(*(const uint64_t *)e->value, e->key, e->key_size) : 0;
     }
     return sum;
 }
@@ -319,7 +315,7 @@ static status apply_options(model_source *source, const sprat_load_options *opti
     }
     TRY(fix_sizes(source, options));
     TRY(fix_inputs(source, options));
-    source->fingerprint.whole += digest_choices(source);
+    source->fingerprint.whole += digest_constants(source);
     return SPRAT_OK;
 }
 

@@ -11,7 +11,7 @@ typedef struct model_source {
     graph *graph;
     thread_pool *pool;
     bool plain;
-    fingerprint fingerprint; /* of the graph, and of the inputs and sizes that the caller fixed */
+    fingerprint fingerprint; /* of the graph, and of the inputs that the caller fixed */
     arena arena;
     tensor **constants; /* for each of the graph's inputs; NULL unless the caller fixed it */
     sprat_precision precision;

@@ -58,7 +58,7 @@ status frozen_check_fingerprint(const frozen *f, const sprat_model *model) {
                ? SPRAT_OK
                : fail(SPRAT_ERROR_ARGUMENT,
                       "the frozen state is from another model, or another pulse: the weights, and "
-                      "what is fixed at load, must be the same");
+                      "the inputs fixed at load, must be the same");
 }
 
 static status stage_context(const sprat_state *state, state_link *l, frozen *f) {

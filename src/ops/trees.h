@@ -47,5 +47,5 @@ typedef struct trees_attrs {
     tree_aggregate aggregate;
 } trees_attrs;
 
-/* An element of an f32 or f64 table. A plain conversion would take a denormal for zero. */
+/* An element of an f32 or f64 table. */
 double tree_number(const tensor *table, int64_t index);

@@ -126,10 +126,13 @@ static status read_default(declaration *d, const char *written, arena *memory) {
         return value_read(string.data, string.size, SPRAT_FORM_LITERAL, &d->type, &d->value);
     }
     double number = string_number(string);
-    if (!d->string &&
-        cast_from_text(SPRAT_F64, &number, &string, 1, (cast_options){0}, memory) != SPRAT_OK) {
+    status read = d->string
+                      ? SPRAT_OK
+                      : cast_from_text(SPRAT_F64, &number, &string, 1, (cast_options){0}, memory);
+    if (read != SPRAT_OK && read != SPRAT_ERROR_MEMORY) {
         return fail(SPRAT_ERROR_ARGUMENT, "the default of %s must be a number", d->name);
     }
+    TRY(read);
     TRY(value_create_single(&d->type, &d->value));
     value_set_cell(d->value, 0, number);
     return SPRAT_OK;

@@ -164,14 +164,14 @@ def test_a_saved_model_that_was_edited_is_another(tmp_path):
     assert not thaws(state, folder)
 
 
-def test_what_is_fixed_at_load_counts():
+def test_inputs_fixed_at_load_count_and_sizes_do_not():
     inputs = {"x": (np.float32, ["M", "N"]), "word": (object, ["K"])}
     source = make_model([node("Identity", "x"), node("Identity", "word", "z")], inputs, "y z")
-    choices = [{"shapes": shapes} for shapes in ({}, {"M": 2}, {"M": 3}, {"N": 2})]
+    choices = [{}]
     choices += [{"constants": {"x": noise(6).reshape(rows, -1)}} for rows in (2, 3)]
     choices += [{"constants": {"word": words}} for words in (["a", "b"], ["ab", ""], ["a", "c"])]
     assert len({frozen(source, **choice) for choice in choices}) == len(choices)
-    assert frozen(source, shapes={"M": 2, "N": 3}) == frozen(source, shapes={"N": 3, "M": 2})
+    assert frozen(source, shapes={"M": 2}) == frozen(source)
 
 
 def test_a_stream_of_a_retrained_model_is_refused(tmp_path):

@@ -252,3 +252,14 @@ def test_onnx_pattern_survives_saving(tmp_path):
     feeds = {"q": rng.random((5, 16), "f"), "d": rng.random((3, 7, 16), "f")}
     for each in (model, sprat.load(tmp_path / "maxsim.nnef")):
         assert each.run(feeds)["y"] == pytest.approx(reference(feeds["q"], feeds["d"]))
+
+
+def test_masked_vectors_are_refused():
+    plain = np.ones((3, 4), np.float32)
+    masked = np.ma.masked_array(plain, np.eye(3, 4))
+    for query, documents in (masked, [plain]), (plain, [plain, masked]), (plain, masked[None]):
+        with pytest.raises(sprat.Error, match="masked elements"):
+            sprat.maxsim(query, documents)
+    with pytest.raises(sprat.Error, match="masked elements"):
+        sprat.Tensor.from_numpy(masked, "tensor(x[3],y[4])")
+    assert sprat.maxsim(plain, [np.ma.masked_array(plain)]) == [12]

@@ -31,13 +31,8 @@ static int64_t table_count(const compiler *c, int table) {
 }
 
 double tree_number(const tensor *table, int64_t index) {
-    if (table->type == SPRAT_F64) {
-        return ((const double *)table->data)[index];
-    }
-    const float *number = (const float *)table->data + index;
-    int32_t bits = 0;
-    memcpy(&bits, number, sizeof bits);
-    return bits & 0x7F800000 ? *number : (bits & INT32_MAX) * (bits < 0 ? -0x1p-149 : 0x1p-149);
+    return table->type == SPRAT_F64 ? ((const double *)table->data)[index]
+                                    : ((const float *)table->data)[index];
 }
 
 static double table_number(const compiler *c, int table, int64_t index) {
@@ -166,12 +161,6 @@ static key_bounds bounds_of(const forest *f, double threshold) {
     if (f->thresholds) {
         uint32_t key = key_of_double(f, threshold);
         return (key_bounds){key, key + 1};
-    }
-    if (fabs(threshold) < FLT_MIN) { /* the keys of denormals count their units */
-        double units = threshold * 0x1p149;
-        units = units == 0 ? 0.5 * (double)clamp_i64(ordinal_of(threshold), -1, 1) : units;
-        return (key_bounds){(uint32_t)(ZERO_KEY + ceil(units)),
-                            (uint32_t)(ZERO_KEY + floor(units) + 1)};
     }
     float nearest = (float)threshold;
     uint32_t bits = 0;

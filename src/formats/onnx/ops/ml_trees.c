@@ -86,10 +86,6 @@ typedef enum aggregation { AVERAGE, SUM, MIN, MAX } aggregation;
 static value *emit_scores(tables *t, int64_t targets, aggregation how) {
     builder *b = t->n->b;
     value *x = ml_rows(b, t->n->in[0]);
-    for (int64_t i = 0; b->status == SPRAT_OK && i < t->branch_count; i++) {
-        bool denormal = t->thresholds[i] != 0 && fabs(t->thresholds[i]) < FLT_MIN;
-        t->threshold_type = denormal ? SPRAT_F64 : t->threshold_type; /* a cast would lose it */
-    }
     value *in[TREES_INPUTS] = {[TREES_X] = x, [TREES_MEMBERS] = t->members};
     in[TREES_ROOTS] = emit_vector(b, SPRAT_I32, t->trees, t->roots);
     in[TREES_BRANCHES] =
