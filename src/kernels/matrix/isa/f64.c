@@ -1,24 +1,25 @@
-/* The format "f64": plain doubles. The tile keeps them in vectors of floats, as bits. */
+/* The format "f64": plain doubles. */
 #include "kernels/matrix/isa/f32.h"
 #include "kernels/unary.h"
-
-#define MOST_VECTORS F32_VECTORS
-#define MOST_ROWS(vectors, variant) F32_ROWS(vectors)
-#include "kernels/matrix/isa/tile.h"
 
 enum { DOUBLES = LANES / 2 };
 typedef double vd __attribute__((vector_size(sizeof(vf))));
 
-ALWAYS_INLINE vf multiply_add(const char *a, vf b, vf sum) {
+#define SUM_VECTOR vd
+#define MOST_VECTORS F32_VECTORS
+#define MOST_ROWS(vectors, variant) F32_ROWS(vectors)
+#include "kernels/matrix/isa/tile.h"
+
+ALWAYS_INLINE vd multiply_add(const char *a, vf b, vd sum) {
     double x = *(const double *)a;
 #if defined(SPRAT_AVX512)
-    return (vf)_mm512_fmadd_pd(_mm512_set1_pd(x), (vd)b, (vd)sum);
+    return _mm512_fmadd_pd(_mm512_set1_pd(x), (vd)b, sum);
 #elif defined(SPRAT_AVX2)
-    return (vf)_mm256_fmadd_pd(_mm256_set1_pd(x), (vd)b, (vd)sum);
+    return _mm256_fmadd_pd(_mm256_set1_pd(x), (vd)b, sum);
 #elif defined(SPRAT_NEON)
-    return (vf)vfmaq_n_f64((vd)sum, (vd)b, x);
+    return vfmaq_n_f64(sum, (vd)b, x);
 #else
-    return (vf)(x * (vd)b + (vd)sum);
+    return x * (vd)b + sum;
 #endif
 }
 
@@ -28,7 +29,7 @@ ALWAYS_INLINE vf add(vf a, vf b) {
 
 ALWAYS_INLINE void multiply_fixed(const tile *t, int rows, int vectors, int variant) {
     (void)variant;
-    vf sums[TILE_ROWS][TILE_VECTORS];
+    vd sums[TILE_ROWS][TILE_VECTORS];
     input_sizes size = {.element = sizeof(double), .step = sizeof(double)};
     accumulate(t, t->a.starts, t->prefetch, sums, rows, vectors, size, load_vector, multiply_add);
     store_sums(t, sums, rows, vectors, add);

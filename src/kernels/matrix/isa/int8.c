@@ -11,6 +11,7 @@ enum {
     EMULATED_ROWS = 4, /* widening the bytes takes registers */
 };
 
+#define SUM_VECTOR vi
 #define MOST_ROWS(vectors, variant) ((variant) == NATIVE ? NATIVE_ROWS : EMULATED_ROWS)
 #include "kernels/matrix/isa/tile.h"
 
@@ -170,7 +171,7 @@ static void sort_steps(tile *t) {
     }
 }
 
-ALWAYS_INLINE void add_steps(const tile *t, vf sums[][TILE_VECTORS], int64_t begin, int64_t end,
+ALWAYS_INLINE void add_steps(const tile *t, vi sums[][TILE_VECTORS], int64_t begin, int64_t end,
                              bool safe) {
     const int32_t *steps = ((const sorted_steps *)t->band->block_room)->steps;
     const char *a[EMULATED_ROWS];
@@ -184,8 +185,8 @@ ALWAYS_INLINE void add_steps(const tile *t, vf sums[][TILE_VECTORS], int64_t beg
             vi quad = vi_splat_quad(a[r] + (int64_t)steps[i] * QUAD);
             UNROLL for (int v = 0; v < MOST_VECTORS; v++) {
                 vi b = (vi)load_vector(t->b + steps[i] * sizeof(vf) * MOST_VECTORS, v);
-                sums[r][v] = (vf)(safe ? vi_dot4_small(false, (vi)sums[r][v], quad, b)
-                                       : vi_dot4(false, (vi)sums[r][v], quad, b));
+                sums[r][v] = safe ? vi_dot4_small(false, sums[r][v], quad, b)
+                                  : vi_dot4(false, sums[r][v], quad, b);
             }
         }
     }
@@ -193,16 +194,16 @@ ALWAYS_INLINE void add_steps(const tile *t, vf sums[][TILE_VECTORS], int64_t beg
 
 /* ---- The tile ---- */
 
-ALWAYS_INLINE vf multiply_add_native(const char *a, vf b, vf sum) {
-    return (vf)vi_dot4(true, (vi)sum, vi_splat_quad(a), (vi)b);
+ALWAYS_INLINE vi multiply_add_native(const char *a, vf b, vi sum) {
+    return vi_dot4(true, sum, vi_splat_quad(a), (vi)b);
 }
 
-ALWAYS_INLINE vf multiply_add_emulated(const char *a, vf b, vf sum) {
-    return (vf)vi_dot4(false, (vi)sum, vi_splat_quad(a), (vi)b);
+ALWAYS_INLINE vi multiply_add_emulated(const char *a, vf b, vi sum) {
+    return vi_dot4(false, sum, vi_splat_quad(a), (vi)b);
 }
 
 ALWAYS_INLINE void multiply_fixed(const tile *t, int rows, int vectors, int variant) {
-    vf sums[TILE_ROWS][TILE_VECTORS];
+    vi sums[TILE_ROWS][TILE_VECTORS];
     accumulate(t, t->a.starts, t->prefetch, sums, rows, vectors, QUAD_INPUT, load_vector,
                variant == NATIVE ? multiply_add_native : multiply_add_emulated);
     store_sums(t, sums, rows, vectors, add_integers);
@@ -220,7 +221,7 @@ static void multiply_emulated(const tile *t, int rows, int vectors) {
         multiply_any(t, rows, vectors, EMULATED);
         return;
     }
-    vf sums[TILE_ROWS][TILE_VECTORS];
+    vi sums[TILE_ROWS][TILE_VECTORS];
     clear_sums(sums, EMULATED_ROWS, MOST_VECTORS);
     add_steps(t, sums, 0, sorted->safe, true);
     add_steps(t, sums, sorted->safe, sorted->count, false);

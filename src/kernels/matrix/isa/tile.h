@@ -7,10 +7,16 @@
 #include "kernels/isa/streaming.h"
 #include "kernels/matrix/isa/f32.h"
 
-ALWAYS_INLINE void clear_sums(vf sums[][TILE_VECTORS], int rows, int vectors) {
+/* The including file may name another type. Casts inside the loop would cost registers. */
+#ifndef SUM_VECTOR
+#define SUM_VECTOR vf
+#endif
+typedef SUM_VECTOR sum_vector;
+
+ALWAYS_INLINE void clear_sums(sum_vector sums[][TILE_VECTORS], int rows, int vectors) {
     UNROLL for (int r = 0; r < rows; r++) {
         UNROLL for (int v = 0; v < vectors; v++) {
-            sums[r][v] = vf_zero();
+            sums[r][v] = (sum_vector){0};
         }
     }
 }
@@ -18,7 +24,7 @@ ALWAYS_INLINE void clear_sums(vf sums[][TILE_VECTORS], int rows, int vectors) {
 /* Vector `v` of a step of B. */
 typedef vf load_weights_fn(const char *step, int v);
 /* sum + the step of A at `a` times each lane of b. */
-typedef vf multiply_add_fn(const char *a, vf b, vf sum);
+typedef sum_vector multiply_add_fn(const char *a, vf b, sum_vector sum);
 typedef vf add_fn(vf a, vf b);
 
 ALWAYS_INLINE vf load_vector(const char *step, int v) {
@@ -46,8 +52,9 @@ typedef struct input_sizes {
 
 /* Sums the products of the rows from `starts` on. */
 ALWAYS_INLINE void accumulate(const tile *t, const void *const *starts, uintptr_t prefetch,
-                              vf sums[][TILE_VECTORS], int rows, int vectors, input_sizes size,
-                              load_weights_fn *load_weights, multiply_add_fn *multiply_add) {
+                              sum_vector sums[][TILE_VECTORS], int rows, int vectors,
+                              input_sizes size, load_weights_fn *load_weights,
+                              multiply_add_fn *multiply_add) {
     clear_sums(sums, rows, vectors);
     const char *a[TILE_ROWS], *b = t->b;
     UNROLL for (int r = 0; r < rows; r++) {
@@ -75,20 +82,20 @@ ALWAYS_INLINE void accumulate(const tile *t, const void *const *starts, uintptr_
     } while (++offset < t->a.offsets + t->a.segments);
 }
 
-ALWAYS_INLINE void store_sums(const tile *t, vf sums[][TILE_VECTORS], int rows, int vectors,
+ALWAYS_INLINE void store_sums(const tile *t, sum_vector sums[][TILE_VECTORS], int rows, int vectors,
                               add_fn *add) {
     char *to = t->sums;
     int64_t pitch = t->sums_pitch;
     if (t->add) {
         UNROLL for (int r = 0; r < rows; r++) {
             UNROLL for (int v = 0; v < vectors; v++) {
-                sums[r][v] = add(sums[r][v], load_vector(to + r * pitch, v));
+                sums[r][v] = (sum_vector)add((vf)sums[r][v], load_vector(to + r * pitch, v));
             }
         }
     }
     UNROLL for (int r = 0; r < rows; r++) {
         UNROLL for (int v = 0; v < vectors; v++) {
-            vf_store(to + r * pitch + v * sizeof(vf), sums[r][v]);
+            vf_store(to + r * pitch + v * sizeof(vf), (vf)sums[r][v]);
         }
     }
 }
