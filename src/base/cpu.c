@@ -78,6 +78,8 @@ static void detect_extensions(void) {
     detect_caches(amd);
 }
 
+enum { TRAPS_MASKED = 0x1F80, FLUSH_TO_ZERO = 0x8000, DENORMALS_ARE_ZERO = 0x40 };
+
 /* The C library reads and prints numbers by the rounding mode of the x87 unit. */
 enum { USUAL_X87_CONTROL = 0x37F };
 
@@ -86,7 +88,6 @@ static void set_x87_control(uint16_t control) {
 }
 
 float_mode float_mode_enter(void) {
-    enum { TRAPS_MASKED = 0x1F80 };
     uint16_t x87 = 0;
     __asm__ volatile("fnstcw %0" : "=m"(x87));
     if (x87 != USUAL_X87_CONTROL) {
@@ -104,15 +105,13 @@ void float_mode_leave(float_mode saved) {
     }
 }
 
-enum { FLUSH_TO_ZERO = 0x8000, DENORMALS_ARE_ZERO = 0x40 };
-
 bool flushes_denormals(void) {
     return (_mm_getcsr() & FLUSH_TO_ZERO) != 0;
 }
 
 void set_flushes_denormals(bool flushes) {
-    const unsigned both = FLUSH_TO_ZERO | DENORMALS_ARE_ZERO;
-    _mm_setcsr((_mm_getcsr() & ~both) | (flushes ? both : 0));
+    /* Reading the register would wait for the arithmetic before it, and only the flags are lost. */
+    _mm_setcsr(TRAPS_MASKED | (flushes ? FLUSH_TO_ZERO | DENORMALS_ARE_ZERO : 0));
 }
 
 #elif defined(__aarch64__)

@@ -78,5 +78,5 @@ const backend cpu_backend = {
     .implementation_of = find_implementation,
     .reserve = reserve,
     .release = buffer_free,
-    .copy = {.flags = OP_PITCHED, .prepare = prepare_copy, .run = run_copy},
+    .copy = {.flags = OP_PITCHED | OP_ONLY_MOVES, .prepare = prepare_copy, .run = run_copy},
 };

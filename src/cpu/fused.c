@@ -193,17 +193,21 @@ static byte_code code_of(const step *s, const fused_step *f, dtype type, const v
 
 gemm_epilogue fused_epilogue(const step *s, const fused_step *f) {
     gemm_epilogue e = fusion_epilogue(&f->attrs.fusion);
-    e.gains = fused_data(s, f, FUSED_GAINS);
-    e.one_gain = e.gains && view_count(fused_view(s, f, FUSED_GAINS)) == 1;
-    e.bias = fused_data(s, f, FUSED_BIAS);
-    e.residual = fused_data(s, f, FUSED_RESIDUAL);
-    if (f->inputs[FUSED_OUT_SCALE] >= 0) {
-        e.output = GEMM_TO_CODES;
-        e.code = code_of(s, f, s->out->type, fused_view(s, f, FUSED_OUT_SCALE), FUSED_OUT_ZERO);
-    } else if (s->out->type == SPRAT_I32) {
-        e.output = GEMM_TO_SUMS;
-    }
+    const view *gains = fused_view(s, f, FUSED_GAINS);
+    e.one_gain = gains && view_count(gains) == 1;
+    e.output = fused_view(s, f, FUSED_OUT_SCALE) ? GEMM_TO_CODES
+               : s->out->type == SPRAT_I32       ? GEMM_TO_SUMS
+                                                 : GEMM_TO_FLOATS;
     return e;
+}
+
+void fused_bind_epilogue(const step *s, const fused_step *f, gemm_epilogue *e) {
+    e->gains = fused_data(s, f, FUSED_GAINS);
+    e->bias = fused_data(s, f, FUSED_BIAS);
+    e->residual = fused_data(s, f, FUSED_RESIDUAL);
+    if (e->output == GEMM_TO_CODES) {
+        e->code = code_of(s, f, s->out->type, fused_view(s, f, FUSED_OUT_SCALE), FUSED_OUT_ZERO);
+    }
 }
 
 size_t fused_zero_point_bytes(const fused_attrs *attrs, int64_t channels) {

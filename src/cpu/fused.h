@@ -91,8 +91,10 @@ void fused_arrange_parameters(const step *s, const fused_step *f);
 /* The part of the epilogue that needs no operands. */
 gemm_epilogue fusion_epilogue(const fusion *f);
 
-/* All of it but the residual's pitch. */
+/* For a plan: all of it but the operands and the residual's pitch. A run then binds the operands.
+ */
 gemm_epilogue fused_epilogue(const step *s, const fused_step *f);
+void fused_bind_epilogue(const step *s, const fused_step *f, gemm_epilogue *e);
 
 /* Of an integer product. `room` has that many bytes, for its channels. */
 size_t fused_zero_point_bytes(const fused_attrs *attrs, int64_t channels);

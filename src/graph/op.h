@@ -114,6 +114,8 @@ enum {
     OP_PITCHED_CHANNELS = 1 << 8,
     /* A product, convolution or recurrence: denormals count as zero in `prepare` and `run`. */
     OP_FLUSHES_DENORMALS = 1 << 9,
+    /* `run` only moves elements, so it does not matter whether denormals count as zero. */
+    OP_ONLY_MOVES = 1 << 10,
 };
 
 enum { VARIADIC = -1, AXIS_NONE = -1 };

@@ -244,7 +244,9 @@ static void reuse_input(const draft *d, const step *s, int index) {
 
 static status prepare_call(planner *p, call *c, int index) {
     step *s = &c->step;
-    c->flushes_denormals = implementation_of_call(c).flags & OP_FLUSHES_DENORMALS;
+    unsigned flags = implementation_of_call(c).flags;
+    bool keeps_mode = index > 0 && (flags & OP_ONLY_MOVES); /* a change costs a small step's time */
+    c->flushes_denormals = keeps_mode ? c[-1].flushes_denormals : flags & OP_FLUSHES_DENORMALS;
     status prepared =
         (c->is_copy ? p->target.backend->copy.prepare : step_prepare)(s, &p->plan->memory);
     if (prepared != SPRAT_OK || s->scratch_bytes == 0) {

@@ -7,7 +7,8 @@ enum { MOST_LISTED_ROWS = 96 };
 typedef struct direct_plan {
     /* If x needs no staging, and is pointwise or small, it is not cut into blocks. */
     bool whole, shared; /* between threads */
-    gemm_a windows;     /* if it is whole; their data starts at `whole_start` in x */
+    /* If it is whole. Each run only binds its operands; A starts at `whole_start` in x. */
+    gemm product;
     int64_t whole_start, rows, input_size;
     window_blocks blocks;
     int64_t column_parts, panel;
@@ -45,13 +46,13 @@ static void plan_blocks(conv_layer *l, direct_plan *p, const gemm_b *b) {
 }
 
 static status plan_whole(conv_layer *l, direct_plan *p, const gemm_b *b, arena *memory) {
-    p->windows.pitch = l->x_pitch;
+    p->product = (gemm){.rows = p->rows, .a.pitch = l->x_pitch, .out_pitch = l->y_pitch};
     if (!is_pointwise(l)) {
         int64_t *lists = arena_new(memory, int64_t, p->rows + window_tap_count(&l->window));
         if (!lists) {
             return fail_memory();
         }
-        p->windows = windows_of_all(l, lists, &p->whole_start);
+        p->product.a = windows_of_all(l, lists, &p->whole_start);
     }
     p->shared = gemm_task_count(gemm_choose_split(b, p->rows, l->threads)) > 1;
     l->worker_bytes = gemm_scratch_bytes(b, p->rows);
@@ -102,7 +103,7 @@ static inline gemm product_at(const conv_job *job, const gemm_a *windows, int64_
 
 static gemm_a whole_windows(const conv_job *job, int64_t start) {
     const direct_plan *p = job->layer->plan;
-    gemm_a windows = p->windows;
+    gemm_a windows = p->product.a;
     windows.data = (const char *)job->x + start * p->input_size;
     return windows;
 }
@@ -139,21 +140,25 @@ static void run_rows(const conv_job *job, int64_t image, interval rows, char *sc
 }
 
 static void run(const conv_job *job, thread_pool *pool) {
-    const direct_plan *p = job->layer->plan;
+    direct_plan *p = job->layer->plan;
     if (!p->whole) {
         int64_t blocks = p->blocks.image_parts * p->blocks.bands;
         pool_run(pool, blocks * p->column_parts, run_task, (void *)job);
         return;
     }
-    gemm_a windows = whole_windows(job, p->whole_start);
-    gemm g = product_at(job, &windows, 0, 0, p->rows);
-    g.a.source = job->source;
-    g.upcoming = job->upcoming.data;
-    g.upcoming_bytes = job->upcoming.bytes;
+    gemm *g = &p->product;
+    g->a.data = (const char *)job->x + p->whole_start * p->input_size;
+    g->a.source = job->source;
+    g->b = *((const conv_matrices *)job->packed)->groups;
+    g->zeros = job->zeros;
+    g->out = job->y;
+    g->epilogue = job->epilogue;
+    g->upcoming = job->upcoming.data;
+    g->upcoming_bytes = job->upcoming.bytes;
     if (p->shared) {
-        gemm_run(&g, job->scratch, pool);
+        gemm_run(g, job->scratch, pool);
     } else {
-        gemm_block(&g, 0, g.rows, 0, g.b.columns, job->scratch);
+        gemm_block(g, 0, g->rows, 0, g->b.columns, job->scratch);
     }
 }
 

@@ -7,6 +7,7 @@ const implementation cpu_conv = {CONV_IMPLEMENTATION};
 typedef struct conv_step {
     conv_layer layer;
     fused_step fused;
+    conv_job job;       /* each run only binds its operands, which shows in tiny layers */
     size_t zeros_bytes; /* at the start of the scratch */
 } conv_step;
 
@@ -55,27 +56,27 @@ status conv_prepare_step(step *s, const fused_step *f, const conv_layer *layer, 
     s->weights = (byte_range){.data = l->packed, .bytes = l->packed_bytes};
     s->overwritable = residual && l->method == &conv_direct ? 1U << FUSED_RESIDUAL : 0;
     s->scratch_bytes = p->zeros_bytes + conv_layer_scratch_bytes(l);
+    p->job = (conv_job){.layer = l, .epilogue = fused_epilogue(s, f)};
+    p->job.epilogue.residual_pitch = l->residual_pitch;
     return SPRAT_OK;
 }
 
-conv_job conv_job_of(const step *s) {
-    const conv_step *p = s->params;
-    conv_job job = {.layer = &p->layer,
-                    .x = s->in[FUSED_X].data,
-                    .weights = s->in[FUSED_WEIGHTS].data,
-                    .y = s->out->data,
-                    .epilogue = fused_epilogue(s, &p->fused),
-                    .upcoming = s->next_weights,
-                    .scratch = (char *)s->scratch + p->zeros_bytes};
-    job.epilogue.residual_pitch = p->layer.residual_pitch;
+conv_job *conv_job_of(const step *s) {
+    conv_step *p = s->params;
+    conv_job *job = &p->job;
+    job->x = s->in[FUSED_X].data;
+    job->weights = s->in[FUSED_WEIGHTS].data;
+    job->y = s->out->data;
+    job->upcoming = s->next_weights;
+    job->scratch = (char *)s->scratch + p->zeros_bytes;
+    fused_bind_epilogue(s, &p->fused, &job->epilogue);
     if (p->zeros_bytes) {
-        job.zeros = fused_zero_points(s, &p->fused, s->out->shape[1], s->scratch);
+        job->zeros = fused_zero_points(s, &p->fused, s->out->shape[1], s->scratch);
     }
     return job;
 }
 
 status conv_run(const step *s, const run_context *c) {
-    conv_job job = conv_job_of(s);
-    conv_layer_run(&job, c->pool);
+    conv_layer_run(conv_job_of(s), c->pool);
     return SPRAT_OK;
 }

@@ -16,4 +16,4 @@ status conv_run(const step *s, const run_context *c);
 /* Their parts, for an operator that describes the layer itself. The first leaves x alone. */
 void conv_arrange_operands(step *s, const fused_step *f);
 status conv_prepare_step(step *s, const fused_step *f, const conv_layer *layer, arena *plan);
-conv_job conv_job_of(const step *s);
+conv_job *conv_job_of(const step *s);

@@ -114,9 +114,9 @@ static void make_rows(const void *context, int64_t first, int64_t count, float *
 }
 
 static status run(const step *s, const run_context *c) {
-    conv_job job = conv_job_of(s);
-    job.source = &(gemm_source){make_rows, s};
-    conv_layer_run(&job, c->pool);
+    conv_job *job = conv_job_of(s);
+    job->source = &(gemm_source){make_rows, s};
+    conv_layer_run(job, c->pool);
     return SPRAT_OK;
 }
 

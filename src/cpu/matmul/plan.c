@@ -323,6 +323,13 @@ static status plan_tiles(matmul_plan *p, step *s) {
     bool shares_evenly =
         p->batch_count >= 4 * (int64_t)s->threads || p->batch_count % s->threads == 0;
     p->split = gemm_choose_split(&p->b, p->rows, shares_evenly ? 1 : s->threads);
+    p->first = (gemm){.rows = p->rows,
+                      .a = {.pitch = p->strides[LEFT].row, .step = p->strides[LEFT].column},
+                      .b = p->b,
+                      .out_pitch = p->strides[RESULT].row,
+                      .epilogue = fused_epilogue(s, &p->fused),
+                      .planned_rows = p->rows};
+    p->first.epilogue.residual_pitch = p->strides[RESIDUAL].row;
     p->zeros_bytes = fused_zero_point_bytes(&p->fused.attrs, p->columns);
     if (lists_rows(p, s)) {
         p->list_bytes = (size_t)round_up(p->rows * (int64_t)sizeof(int64_t), CACHE_LINE);

@@ -29,6 +29,7 @@ typedef struct matmul_plan {
     gemm_b b;             /* of the whole first matrix; its data only if it is packed */
     const gemm_b *packed; /* for METHOD_CONSTANT */
 
+    gemm first;            /* the first product of the batch: each run only binds its operands */
     gemm_split split;      /* of one product */
     int64_t chunk_columns; /* of a variable B, packed at a time */
     /* The scratch holds the zero points, the list of wanted rows, and then each worker's packed B

@@ -7,7 +7,7 @@ typedef struct job {
     const matmul_plan *plan;
     const step *step;
     const view *left, *right;
-    gemm first; /* the first product of the batch */
+    gemm *first; /* the first product of the batch */
     gemm_split split;
     int64_t *previous; /* each worker's last task */
 } job;
@@ -81,11 +81,11 @@ static void advance(const job *j, gemm *g, const int64_t at[ARRAYS], int64_t col
 static void multiply_variable(const job *j, const int64_t at[ARRAYS], int64_t task, char *scratch) {
     const matmul_plan *p = j->plan;
     gemm_weights weights = matmul_weights(p, j->step, at[RIGHT]);
-    gemm_part part = gemm_part_of(&j->first, j->split, task);
+    gemm_part part = gemm_part_of(j->first, j->split, task);
     gemm_request chunk = p->request;
     for (int64_t column = part.column_begin; column < part.column_end; column += p->chunk_columns) {
         int64_t columns = min_i64(p->chunk_columns, part.column_end - column);
-        gemm g = j->first;
+        gemm g = *j->first;
         advance(j, &g, at, column);
         chunk.weights = gemm_weights_part(&weights, column, columns);
         g.b = columns == p->columns ? p->b : gemm_b_choose(&chunk, NULL);
@@ -108,13 +108,13 @@ static void run_tiles(void *context, int64_t task, int worker) {
     }
     gemm later;
     if (index > 0) {
-        later = j->first;
+        later = *j->first;
         advance(j, &later, at, 0);
         later.b = p->packed ? p->packed[at[PACKED]] : p->b;
         later.b.data =
             p->packed ? later.b.data : (void *)matmul_weights(p, j->step, at[RIGHT]).data;
     }
-    gemm_task(index > 0 ? &later : &j->first, j->split, task % parts, scratch,
+    gemm_task(index > 0 ? &later : j->first, j->split, task % parts, scratch,
               j->previous[worker] - index * parts);
     if (parts > 1) {
         j->previous[worker] = task;
@@ -159,20 +159,13 @@ static int64_t capped_cost(double floats) {
     return floats < 1e9 ? (int64_t)floats + 1 : 1000000000;
 }
 
-static void describe_first(job *j) {
+static void bind_first(job *j) {
     const matmul_plan *p = j->plan;
     const step *s = j->step;
-    gemm *g = &j->first;
-    *g = (gemm){.rows = p->rows,
-                .a = {.data = j->left->data,
-                      .pitch = p->strides[LEFT].row,
-                      .step = p->strides[LEFT].column},
-                .b = p->b,
-                .out = s->out->data,
-                .out_pitch = p->strides[RESULT].row,
-                .epilogue = fused_epilogue(s, &p->fused),
-                .planned_rows = p->rows};
-    g->epilogue.residual_pitch = p->strides[RESIDUAL].row;
+    gemm *g = j->first;
+    g->a.data = j->left->data;
+    g->out = s->out->data;
+    fused_bind_epilogue(s, &p->fused, &g->epilogue);
     if (p->packed) {
         g->upcoming = s->next_weights.data;
         g->upcoming_bytes = s->next_weights.bytes;
@@ -192,7 +185,7 @@ static void describe_first(job *j) {
 
 static void multiply_tiles(job *j, thread_pool *pool, double weights) {
     const matmul_plan *p = j->plan;
-    describe_first(j);
+    bind_first(j);
     int64_t parts = gemm_task_count(j->split);
     for (int worker = 0; worker < j->step->threads; worker++) {
         j->previous[worker] = -1;
@@ -206,15 +199,15 @@ static void multiply_tiles(job *j, thread_pool *pool, double weights) {
 }
 
 status matmul_run(const step *s, const run_context *c) {
-    const matmul_plan *p = s->params;
+    matmul_plan *p = s->params;
     int64_t previous[POOL_MAX_THREADS];
-    job j; /* clearing the product would show in tiny ones */
-    j.plan = p;
-    j.step = s;
-    j.left = &s->in[p->swapped];
-    j.right = &s->in[!p->swapped];
-    j.split = p->split;
-    j.previous = previous;
+    job j = {.plan = p,
+             .step = s,
+             .left = &s->in[p->swapped],
+             .right = &s->in[!p->swapped],
+             .first = &p->first,
+             .split = p->split,
+             .previous = previous};
     double weights = (double)p->depth * (double)p->columns;
     if (p->method == METHOD_LOOPS) {
         pool_long_ranges(c->pool, p->batch_count * p->rows, capped_cost(4 * weights), run_loops,

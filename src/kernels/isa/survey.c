@@ -65,8 +65,9 @@ static void add_neighbouring_columns(weight_survey *survey, const weight_columns
         for (int64_t k = 0; k < w->depth; k++) {
             add_weights(&t, vf_load_n(w->data + k * w->row_stride + first, count), vi_splat(-1));
         }
+        tally seen = t; /* picking lanes of `t` itself would keep it out of registers */
         for (int lane = 0; lane < count; lane++) {
-            judge_column(survey, &t, lane, w->depth);
+            judge_column(survey, &seen, lane, w->depth);
         }
     }
 }

@@ -144,16 +144,31 @@ static void map_block(const unary_function *f, row_block b) {
     }
 }
 
+/* These make denormals of ordinary numbers, and keep them in a product's epilogue too. Looking at a
+ * short row is quicker than changing the floating-point mode. */
+static bool may_underflow(unary_kind kind, const float *x, int64_t rows, int64_t columns) {
+    enum { SHORT_ROW = 256, HARMLESS = 80 }; /* exp(-80) is normal */
+    if (kind != UNARY_EXP && kind != UNARY_SIGMOID && kind != UNARY_SOFTPLUS &&
+        kind != UNARY_RECIPROCAL) {
+        return false;
+    }
+    if (rows > 1 || columns > SHORT_ROW) {
+        return true;
+    }
+    vi large = {0};
+    for (int64_t c = 0; c < columns; c += LANES) {
+        large |= vf_abs(vf_load_n(x + c, min_i64(LANES, columns - c))) > (float)HARMLESS;
+    }
+    return vi_any(large);
+}
+
 static void apply(const unary_function *f, float *to, int64_t to_pitch, const float *from,
                   int64_t from_pitch, int64_t rows, int64_t columns) {
     if (to_pitch == columns && from_pitch == columns) {
         columns *= rows;
         rows = 1;
     }
-    /* These make denormals of ordinary numbers, and keep them in a product's epilogue too. */
-    bool underflows = f->kind == UNARY_EXP || f->kind == UNARY_SIGMOID ||
-                      f->kind == UNARY_SOFTPLUS || f->kind == UNARY_RECIPROCAL;
-    bool switches = underflows && flushes_denormals();
+    bool switches = may_underflow(f->kind, from, rows, columns) && flushes_denormals();
     if (switches) {
         set_flushes_denormals(false);
     }

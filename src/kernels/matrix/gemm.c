@@ -414,10 +414,7 @@ static void aim_at_next_band(sweep *w, int64_t columns) {
     }
 }
 
-void gemm_part_run(const gemm *g, gemm_part part, void *scratch, bool same_rows) {
-    if (part.row_begin >= part.row_end || part.column_begin >= part.column_end) {
-        return;
-    }
+static void multiply_bands(const gemm *g, gemm_part part, void *scratch, bool same_rows) {
     const gemm_b *b = &g->b;
     const tile_kernel *kernel = b->format->kernel(g, part.column_begin);
     sweep w;
@@ -448,6 +445,31 @@ void gemm_part_run(const gemm *g, gemm_part part, void *scratch, bool same_rows)
             w.a_ahead += w.a_panel_bytes;
         }
     }
+}
+
+/* One row of a panel is too little to repay the set-up of an activation. */
+static bool activates_afterwards(const gemm *g, gemm_part part) {
+    const gemm_epilogue *e = &g->epilogue;
+    return part.row_end - part.row_begin == 1 && part.column_end - part.column_begin > g->b.panel &&
+           !gemm_epilogue_only_clamps(e) && !adds_residual_last(e) && e->output == GEMM_TO_FLOATS &&
+           !g->chosen_rows && g->b.format->finish;
+}
+
+void gemm_part_run(const gemm *g, gemm_part part, void *scratch, bool same_rows) {
+    if (part.row_begin >= part.row_end || part.column_begin >= part.column_end) {
+        return;
+    }
+    if (!activates_afterwards(g, part)) {
+        multiply_bands(g, part, scratch, same_rows);
+        return;
+    }
+    gemm linear = *g;
+    linear.epilogue.activation.kind = UNARY_IDENTITY;
+    multiply_bands(&linear, part, scratch, same_rows);
+    void *row = output_at(g, part.row_begin, part.column_begin);
+    gemm_sums sums = {
+        .data = row, .out = row, .rows = 1, .columns = part.column_end - part.column_begin};
+    g->b.format->finish(&(gemm_epilogue){.activation = g->epilogue.activation}, &sums);
 }
 
 void gemm_block(const gemm *g, int64_t row_begin, int64_t row_end, int64_t column_begin,

@@ -144,6 +144,7 @@ static int gather_map_axis(const inference *c, int input, int axis, int output) 
 
 const op op_gather = {
     .name = "gather",
+    .flags = OP_ONLY_MOVES,
     .min_inputs = 2,
     .max_inputs = 2,
     .outputs = 1,

@@ -141,6 +141,7 @@ static int map_concat_axis(const inference *c, int input, int axis, int output) 
 
 const op op_concat = {
     .name = "concat",
+    .flags = OP_ONLY_MOVES,
     .min_inputs = 1,
     .max_inputs = VARIADIC,
     .outputs = 1,

@@ -85,16 +85,40 @@ static void add_row_energies(const gemm_b *b, int64_t first, const float *scales
     }
 }
 
-/* Sets depth_scales to the inverses of what they will be. */
-static bool find_row_factors(const gemm_b *b, const balance_tables *tables) {
-    float *energies = tables->depth_scales;
-    memset(energies, 0, (size_t)round_up(b->depth, LANES) * sizeof(float));
+/* Rounding keeps zeros and signs, so only integers need the plain tile then. */
+static bool needs_plain_tile(const gemm_b *b, int64_t first, bool rounds) {
+    weight_columns panel = {.data = (const float *)panel_data(b, first),
+                            .depth = b->depth,
+                            .columns = panel_columns(b, first),
+                            .row_stride = panel_pitch(b, first),
+                            .column_stride = 1};
+    weight_survey survey = {0};
+    ISA_NAME(survey_kernels).add_columns(&survey, &panel);
+    bool masks = survey.finer_than_f16 ? survey.zeros > 0
+                                       : !has_few_zeros(&survey, b->depth * panel.columns);
+    return survey.integers || (!rounds && (survey.one_signed || masks));
+}
+
+/* Visits each panel once, while it is in the cache: sets its columns' scales, adds its rows'
+ * energies to depth_scales, and marks it if it needs the plain tile. Gives false if most do. */
+static bool measure_panels(const gemm_b *b, const balance_tables *tables, bool rounds) {
+    int64_t plain = 0;
+    memset(tables->depth_scales, 0, (size_t)round_up(b->depth, LANES) * sizeof(float));
     for (int64_t first = 0; first < b->columns; first += b->panel) {
         if (!update_scales(b, tables, first, NULL)) {
             return false;
         }
-        add_row_energies(b, first, tables->column_scales, energies);
+        add_row_energies(b, first, tables->column_scales, tables->depth_scales);
+        bool is_plain = needs_plain_tile(b, first, rounds);
+        tables->least_energies[first / b->panel] = is_plain ? -1.0F : 0.0F;
+        plain += is_plain;
     }
+    return 2 * plain <= ceil_div(b->columns, b->panel);
+}
+
+/* Turns the rows' energies in depth_scales into the inverses of what those will be. */
+static bool find_row_factors(const gemm_b *b, const balance_tables *tables) {
+    float *energies = tables->depth_scales;
     /* No depth scale is above 1, so that scaling a row of A cannot overflow. */
     vf largest = vf_zero();
     for (int64_t k = 0; k < b->depth; k += LANES) {
@@ -165,30 +189,9 @@ static bool scale_panels(const gemm_b *b, const balance_tables *tables) {
     return true;
 }
 
-/* Marks the panels whose weights need the plain tile. Gives false if most do. Rounding keeps zeros
- * and signs, so only integers need it then. */
-static bool find_plain_panels(const gemm_b *b, const balance_tables *tables, bool rounds) {
-    int64_t panels = ceil_div(b->columns, b->panel), plain = 0;
-    for (int64_t i = 0; i < panels; i++) {
-        weight_columns panel = {.data = (const float *)panel_data(b, i * b->panel),
-                                .depth = b->depth,
-                                .columns = panel_columns(b, i * b->panel),
-                                .row_stride = panel_pitch(b, i * b->panel),
-                                .column_stride = 1};
-        weight_survey survey = {0};
-        ISA_NAME(survey_kernels).add_columns(&survey, &panel);
-        bool masks = survey.finer_than_f16 ? survey.zeros > 0
-                                           : !has_few_zeros(&survey, b->depth * panel.columns);
-        bool is_plain = survey.integers || (!rounds && (survey.one_signed || masks));
-        tables->least_energies[i] = is_plain ? -1.0F : 0.0F;
-        plain += is_plain;
-    }
-    return 2 * plain <= panels;
-}
-
 bool balance(gemm_b *b, bool rounds) {
     balance_tables tables = tables_of(b);
-    bool suits = find_plain_panels(b, &tables, rounds) && scale_panels(b, &tables);
+    bool suits = measure_panels(b, &tables, rounds) && scale_panels(b, &tables);
     b->format = suits ? b->format : &ISA_NAME(f32_format);
     return suits;
 }
