@@ -1,6 +1,6 @@
 /* The library's own facts, and tensors. */
-#include "api/handover.h"
 #include "base/cpu.h"
+#include "model/handover.h"
 
 const char *sprat_last_error(void) {
     return error_message();

@@ -11,7 +11,7 @@
 #include <strings.h>
 
 #include "base/cpu.h"
-#include "base/stack.h"
+#include "base/os/stack.h"
 
 #define KIB(count) ((int64_t)(count) << 10)
 #define MIB(count) ((int64_t)(count) << 20)

@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "base/cpu.h"
-#include "base/file.h"
 #include "base/memory.h"
+#include "base/os/file.h"
 #include "base/watch.h"
 
 /* Long enough to bridge the serial steps of a run; waking a thread costs tens of microseconds. */

@@ -3,7 +3,7 @@
  * forgery. Each function continues from `digest`, which starts as 0. */
 #pragma once
 
-#include "base/file.h"
+#include "base/os/file.h"
 
 uint64_t content_digest(uint64_t digest, const void *bytes, size_t size);
 

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "api/entry.h"
-#include "api/model.h"
+#include "model/entry.h"
+#include "model/model.h"
 
 /* Documents go through the graph in slices, which bounds its memory and keeps that in cache. */
 enum { SLICE_DOCUMENTS = 1 << 14, SLICE_CELLS = 1 << 18, SLICE_ROWS_IN_PLACE = 1 << 21 };

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "api/entry.h"
+#include "model/entry.h"
 #include "rank/profile.h"
 
 struct sprat_expression {

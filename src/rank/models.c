@@ -2,9 +2,9 @@
  * without their padding, where that provably gives the same results. */
 #include <string.h>
 
-#include "api/model.h"
 #include "base/watch.h"
 #include "kernels/cast.h"
+#include "model/model.h"
 #include "ops/sparse/segment.h"
 #include "passes/padding.h"
 #include "rank/profile.h"

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "api/entry.h"
-#include "base/folder.h"
+#include "base/os/folder.h"
+#include "model/entry.h"
 #include "ops/text/cast_text.h"
 
 enum { USUAL_RERANK_COUNT = 100, USUAL_RANK_OFFSET = 60 };

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "api/entry.h"
-#include "api/model.h"
+#include "model/entry.h"
+#include "model/model.h"
 #include "ops/sparse/segment.h"
 #include "rank/profile.h"
 

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "base/folder.h"
+#include "base/os/folder.h"
 
 /* ---- Expressions and functions ---- */
 

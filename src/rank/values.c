@@ -3,9 +3,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "api/handover.h"
 #include "base/cpu.h"
 #include "formats/expr/value.h"
+#include "model/handover.h"
 
 static status create_of_type(const char *written, bool single, sprat_value **result) {
     arena names = {0};

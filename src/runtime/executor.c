@@ -1,8 +1,8 @@
 #include "runtime/executor.h"
 
 #include "base/cpu.h"
-#include "base/file.h"
-#include "base/stack.h"
+#include "base/os/file.h"
+#include "base/os/stack.h"
 #include "base/watch.h"
 #include "graph/evaluate.h"
 #include "kernels/tally.h"

@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-#include "base/lock.h"
 #include "base/memory.h"
+#include "base/os/lock.h"
 #include "base/watch.h"
 
 enum { LEAST_EVICTED_BYTES = 64 << 10 };

@@ -4,7 +4,7 @@
 
 #include "testing.h"
 
-#include "api/model.h"
+#include "model/model.h"
 #include "ops/control/control.h"
 #include "ops/math/elementwise.h"
 #include "ops/ml/lookup.h"

@@ -3,7 +3,7 @@
 
 #include "testing.h"
 
-#include "api/model.h"
+#include "model/model.h"
 #include "ops/math/elementwise.h"
 #include "ops/nn/conv.h"
 #include "ops/nn/recurrent.h"

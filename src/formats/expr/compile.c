@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
 #include "base/limits.h"
-#include "base/stack.h"
+#include "base/os/stack.h"
 #include "formats/expr/walker.h"
 #include "ops/index/gather.h"
 #include "ops/shape/shape.h"

@@ -1,7 +1,7 @@
 /* Lambdas and generators, whose bodies are evaluated for all cells at once. */
 #include <string.h>
 
-#include "base/stack.h"
+#include "base/os/stack.h"
 #include "formats/expr/walker.h"
 #include "ops/math/elementwise.h"
 #include "ops/math/random.h"

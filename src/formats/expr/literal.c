@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/stack.h"
+#include "base/os/stack.h"
 #include "formats/expr/value.h"
 
 typedef struct literal {

@@ -1,7 +1,7 @@
 /* Variables, features and calls. */
 #include <string.h>
 
-#include "base/stack.h"
+#include "base/os/stack.h"
 #include "formats/expr/walker.h"
 
 static binding *find_binding(const scope *s, const char *name, bool arguments_only) {

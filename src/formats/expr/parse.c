@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "base/stack.h"
+#include "base/os/stack.h"
 #include "formats/expr/syntax.h"
 #include "kernels/functions.h"
 

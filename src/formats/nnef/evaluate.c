@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/limits.h"
-#include "base/stack.h"
+#include "base/os/stack.h"
 #include "formats/nnef/reader.h"
 
 enum { CALLS_PER_LEVEL = 8, STEP_BYTES = 16 };

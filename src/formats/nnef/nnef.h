@@ -1,7 +1,7 @@
 /* NNEF: Khronos' standard, tract's dialect of it, and sprat's own saved form. See docs/nnef.md. */
 #pragma once
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "graph/graph.h"
 
 /* The version of what sprat adds to NNEF. It rises when an older release would misread a file. */

@@ -5,7 +5,7 @@
 #include <libgen.h>
 #include <string.h>
 
-#include "base/folder.h"
+#include "base/os/folder.h"
 #include "formats/content_digest.h"
 
 member *package_add(package *p) {

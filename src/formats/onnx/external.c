@@ -1,7 +1,7 @@
 /* Tensor data that lies in other files. */
 #include <inttypes.h>
 
-#include "base/folder.h"
+#include "base/os/folder.h"
 #include "formats/onnx/reader.h"
 
 static span find_entry(span tensor_message, const char *key) {

@@ -1,7 +1,7 @@
 /* Reading ONNX. */
 #pragma once
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "graph/graph.h"
 
 typedef struct onnx_source {

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 
 /* ---- Uniform numbers ---- */
 

@@ -5,7 +5,7 @@
 #include <pcre2.h>
 
 #include "base/memory.h"
-#include "base/stack.h"
+#include "base/os/stack.h"
 #include "base/utf8.h"
 #include "base/watch.h"
 #include "ops/text/re2_syntax.h"

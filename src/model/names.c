@@ -1,8 +1,8 @@
-#include "api/names.h"
+#include "model/names.h"
 
 #include <string.h>
 
-#include "api/model.h"
+#include "model/model.h"
 
 status name_index_fill(name_index *names) {
     for (size_t i = names->count; i-- > 0;) {

@@ -1,4 +1,4 @@
-#include "base/stack.h"
+#include "base/os/stack.h"
 
 #include <limits.h>
 #include <pthread.h>

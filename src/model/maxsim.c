@@ -1,11 +1,11 @@
 /* sprat_maxsim(): best similarity straight on the caller's memory. */
 #include <inttypes.h>
 
-#include "api/entry.h"
-#include "api/handover.h"
 #include "base/memory.h"
 #include "kernels/cast.h"
 #include "kernels/similarity/similarity.h"
+#include "model/entry.h"
+#include "model/handover.h"
 
 typedef struct collection {
     const sprat_documents *documents;

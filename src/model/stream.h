@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "api/state.h"
+#include "model/state.h"
 #include "passes/pulse/pulse.h"
 
 typedef struct stream_input {

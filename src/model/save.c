@@ -1,8 +1,8 @@
 /* From a model to a file. */
-#include "api/entry.h"
-#include "api/model.h"
 #include "formats/nnef/nnef.h"
 #include "graph/builder.h"
+#include "model/entry.h"
+#include "model/model.h"
 
 static status fill_from_graph(graph *copy, const graph *source) {
     value **inputs = arena_new(&copy->arena, value *, source->inputs.count);

@@ -1,7 +1,7 @@
 /* A model's graph, for people and tools. */
 #include <inttypes.h>
 
-#include "api/model.h"
+#include "model/model.h"
 
 typedef struct description {
     sprat_description public;

@@ -1,7 +1,7 @@
 /* Resetting, cloning, freezing and thawing streams. */
 #include <string.h>
 
-#include "api/stream.h"
+#include "model/stream.h"
 
 static const char PROGRESS[] = "pulse.progress";
 

@@ -1,7 +1,7 @@
 /* Models that are made from another on demand, and kept with it. */
 #include <string.h>
 
-#include "api/model.h"
+#include "model/model.h"
 
 enum { MOST_KEPT = 16 };
 

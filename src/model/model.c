@@ -1,15 +1,15 @@
 /* Making and freeing models. */
-#include "api/model.h"
+#include "model/model.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-#include "api/entry.h"
 #include "base/cpu.h"
 #include "base/digest.h"
 #include "base/recycle.h"
 #include "cpu/backend.h"
 #include "formats/content_digest.h"
+#include "model/entry.h"
 #include "passes/simplify/simplify.h"
 
 static void source_release(model_source *source) {

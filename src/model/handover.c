@@ -1,4 +1,4 @@
-#include "api/handover.h"
+#include "model/handover.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "api/model.h"
+#include "model/model.h"
 
 static status formula_of(dim size, label *formula) {
     text written = {0};

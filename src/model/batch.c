@@ -1,9 +1,9 @@
 /* Stepping many states at once. */
 #include <string.h>
 
-#include "api/entry.h"
-#include "api/state.h"
 #include "graph/evaluate.h"
+#include "model/entry.h"
+#include "model/state.h"
 #include "passes/batch.h"
 
 enum {

@@ -1,11 +1,11 @@
 /* States, and running. */
-#include "api/state.h"
+#include "model/state.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-#include "api/entry.h"
-#include "api/handover.h"
+#include "model/entry.h"
+#include "model/handover.h"
 
 static void sort_addresses(sprat_state *state) {
     int64_t count = (int64_t)state->model->input_count;

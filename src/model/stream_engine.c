@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "api/stream.h"
+#include "model/stream.h"
 
 bool model_is_pulsed(const sprat_model *m) {
     return graph_property(m->source->graph, PULSE_DELAYS) != NULL;

@@ -1,9 +1,9 @@
 /* Resetting, cloning, freezing and thawing states. */
 #include <string.h>
 
-#include "api/handover.h"
-#include "api/state.h"
 #include "graph/evaluate.h"
+#include "model/handover.h"
+#include "model/state.h"
 
 void sprat_state_reset(sprat_state *state) {
     for (size_t i = 0; i < state->link_count; i++) {

@@ -1,4 +1,4 @@
-#include "base/lock.h"
+#include "base/os/lock.h"
 
 #include <pthread.h>
 

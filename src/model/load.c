@@ -5,12 +5,12 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "api/entry.h"
-#include "api/model.h"
 #include "base/digest.h"
-#include "base/folder.h"
+#include "base/os/folder.h"
 #include "formats/nnef/nnef.h"
 #include "formats/onnx/onnx.h"
+#include "model/entry.h"
+#include "model/model.h"
 #include "ops/ml/tabular.h"
 
 /* Read before the format is known, and all there is of a small model. */

@@ -1,12 +1,12 @@
 /* Pushing frames, and finishing. */
-#include "api/stream.h"
+#include "model/stream.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-#include "api/entry.h"
-#include "api/handover.h"
 #include "graph/evaluate.h"
+#include "model/entry.h"
+#include "model/handover.h"
 #include "ops/index/indices.h"
 
 /* One push or finish. */

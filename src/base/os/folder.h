@@ -6,7 +6,7 @@
  * of the store that the entries share, <cache>/blobs/<xx>/<hash>. */
 #pragma once
 
-#include "base/file.h"
+#include "base/os/file.h"
 
 /* Opens `path` if it lies in `folder`. If `may_lack`, a missing file is left closed and is no
  * failure. `path` must outlive the file. */

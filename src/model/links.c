@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "api/state.h"
 #include "graph/evaluate.h"
+#include "model/state.h"
 #include "ops/index/indices.h"
 #include "ops/shape/shape.h"
 

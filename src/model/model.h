@@ -1,7 +1,7 @@
 /* What a model is inside. */
 #pragma once
 
-#include "api/names.h"
+#include "model/names.h"
 #include "passes/pulse/expose.h"
 #include "runtime/program.h"
 

@@ -1,7 +1,7 @@
 /* What a state is inside. */
 #pragma once
 
-#include "api/model.h"
+#include "model/model.h"
 #include "ops/sparse/segment.h"
 #include "runtime/carry.h"
 #include "runtime/executor.h"

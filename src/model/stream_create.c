@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "api/entry.h"
-#include "api/stream.h"
+#include "model/entry.h"
+#include "model/stream.h"
 
 static status mark_axis(const sprat_model *m, size_t input, int64_t axis, pulse_input *shapes) {
     int resolved = 0;
