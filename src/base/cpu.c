@@ -1,16 +1,17 @@
 #include "base/cpu.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/os/machine.h"
+#include "base/os/threads.h"
+#include "base/text.h"
+
 #if defined(__x86_64__)
 #include <cpuid.h>
 #include <xmmintrin.h>
-#elif defined(__aarch64__) && defined(__linux__)
-#include <sys/auxv.h>
 #endif
 
 static cpu_info info = {.l1_bytes = 32 << 10, .l2_bytes = 512 << 10};
@@ -121,9 +122,7 @@ static isa detect_isa(void) {
 }
 
 static void detect_extensions(void) {
-#ifdef __linux__
-    info.vnni = info.isa == ISA_NEON && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-#endif
+    info.vnni = info.isa == ISA_NEON && machine_has_neon_dot();
 }
 
 enum { FLUSH_TO_ZERO = 1 << 24 };
@@ -161,11 +160,8 @@ static const struct {
 } extensions[] = {{"vnni", &info.vnni}, {"vpopcnt", &info.vpopcnt}};
 
 static void read_setting(void) {
-    const char *text = getenv("SPRAT_ISA");
-    snprintf(setting, sizeof setting, "%s", text ? text : "");
-    for (char *at = setting; *at; at++) {
-        *at = (char)(*at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at);
-    }
+    const char *given = getenv("SPRAT_ISA");
+    snprintf(setting, sizeof setting, "%s", given ? given : "");
     for (char *at = setting; *(at += strspn(at, ", ")) && word_count < MOST_WORDS;) {
         words[word_count++] = at;
         at += strcspn(at, ", ");
@@ -178,7 +174,7 @@ static void read_setting(void) {
 /* The set of that name, or ISA_COUNT. */
 static isa isa_named(const char *word) {
     isa set = ISA_PORTABLE;
-    while (set < ISA_COUNT && strcmp(word, isa_name(set)) != 0) {
+    while (set < ISA_COUNT && !same_letters(word, isa_name(set))) {
         set++;
     }
     return set;
@@ -187,7 +183,7 @@ static isa isa_named(const char *word) {
 static int find_switch(const char *name) {
     int state = 0;
     for (int i = 0; i < word_count; i++) {
-        if (strchr("+-", words[i][0]) && strcmp(words[i] + 1, name) == 0) {
+        if (strchr("+-", words[i][0]) && same_letters(words[i] + 1, name)) {
             state = words[i][0] == '+' ? 1 : -1;
         }
     }
@@ -219,9 +215,9 @@ static void detect(void) {
 }
 
 const cpu_info *cpu(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static once_state once;
     if (!atomic_load_explicit(&detected, memory_order_acquire)) {
-        pthread_once(&once, detect);
+        run_once(&once, detect);
     }
     return &info;
 }
@@ -242,7 +238,7 @@ status check_isa_setting(bool (*is_switch)(const char *name)) {
         bool is_signed = strchr("+-", words[i][0]) != NULL;
         bool known = is_signed ? is_switch(words[i] + 1) : isa_named(words[i]) < ISA_COUNT;
         for (size_t e = 0; is_signed && e < COUNT_OF(extensions); e++) {
-            known |= strcmp(words[i] + 1, extensions[e].name) == 0;
+            known |= same_letters(words[i] + 1, extensions[e].name);
         }
         if (!known) {
             return fail(SPRAT_ERROR_ARGUMENT,

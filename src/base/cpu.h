@@ -36,12 +36,6 @@ status check_isa_setting(bool (*is_switch)(const char *name));
 bool cpu_supports(isa set);
 const char *isa_name(isa set);
 
-/* SPRAT_THREADS if it is set, else what the affinity mask and the cgroup's quota allow. */
-int cpu_default_threads(void);
-
-/* Bytes of memory, or the cgroup's share of them, plus swap. */
-int64_t machine_memory(void);
-
 /* Sets round-to-nearest with denormals and no traps, and returns the mode to restore. */
 typedef struct float_mode {
     uint64_t control, flags;

@@ -1,7 +1,8 @@
 #include "base/digest.h"
 
-#include <pthread.h>
 #include <string.h>
+
+#include "base/os/threads.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "stored numbers are little-endian");
 
@@ -72,8 +73,8 @@ static uint64_t take_strands(uint64_t state, const uint8_t *bytes) {
 
 uint64_t digest_bytes(uint64_t digest, const void *bytes, size_t size) {
     enum { ALL_STRANDS = STRANDS * STRAND_BYTES };
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, fill_tables);
+    static once_state once;
+    run_once(&once, fill_tables);
     const uint8_t *next = bytes;
     uint64_t state = ~digest;
     for (; size >= ALL_STRANDS; size -= ALL_STRANDS, next += ALL_STRANDS) {

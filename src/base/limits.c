@@ -2,16 +2,17 @@
 
 #include <ctype.h>
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/cpu.h"
+#include "base/os/machine.h"
 #include "base/os/stack.h"
+#include "base/os/threads.h"
+#include "base/text.h"
 
 #define KIB(count) ((int64_t)(count) << 10)
 #define MIB(count) ((int64_t)(count) << 20)
@@ -55,7 +56,7 @@ static status parse_name(const char **next, sprat_limit *which) {
     size_t length = strcspn(*next, "=,; \t\r\n");
     for (*which = 0; *which < SPRAT_LIMIT_COUNT; ++*which) {
         const char *name = rules[*which].name;
-        if (strlen(name) == length && strncasecmp(name, *next, length) == 0) {
+        if (strlen(name) == length && same_letters_within(name, *next, length)) {
             *next += length;
             return SPRAT_OK;
         }
@@ -74,7 +75,7 @@ static int parse_multiple(const char **next) {
         return 0;
     }
     const char *rest = *next + 1;
-    *next = rest + (strncasecmp(rest, "ib", 2) == 0 ? 2 : strncasecmp(rest, "b", 1) == 0);
+    *next = rest + (same_letters_within(rest, "ib", 2) ? 2 : same_letters_within(rest, "b", 1));
     return 10 * (int)(letter - MULTIPLES + 1);
 }
 
@@ -124,9 +125,9 @@ static void initialise(void) {
 }
 
 static void make_ready(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static once_state once;
     if (!atomic_load_explicit(&initialised, memory_order_acquire)) {
-        pthread_once(&once, initialise);
+        run_once(&once, initialise);
     }
 }
 

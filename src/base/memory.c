@@ -1,16 +1,14 @@
 #include "base/memory.h"
 
 #include <inttypes.h>
-#include <malloc.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "base/limits.h"
+#include "base/os/pages.h"
 
-enum { HUGE_PAGE = 2 << 20, LARGE_BLOCK = 64 << 10 };
+enum { LARGE_BLOCK = 64 << 10 };
 
 static _Alignas(CACHE_LINE) _Atomic int64_t used;
 static _Alignas(CACHE_LINE) atomic_long failure_countdown = -1;
@@ -74,7 +72,7 @@ static bool reserve(size_t size) {
 
 /* A block counts as its real size, which is all that is known of it when it is freed. */
 static void *settle(void *block, size_t size) {
-    add_used((int64_t)malloc_usable_size(block) - counted_ahead(size));
+    add_used((int64_t)pages_block_size(block) - counted_ahead(size));
     if (!block) {
         refuse(size, false);
     }
@@ -95,52 +93,30 @@ void *mem_calloc(size_t count, size_t size) {
 }
 
 void *mem_realloc(void *block, size_t size) {
-    int64_t before = (int64_t)malloc_usable_size(block);
+    int64_t before = (int64_t)pages_block_size(block);
     void *moved = reserve(size) ? settle(realloc(block, size ? size : 1), size) : NULL;
     add_used(moved ? -before : 0);
     return moved;
 }
 
 void *mem_alloc_aligned(size_t size) {
-    if (!reserve(size)) {
-        return NULL;
-    }
-    bool huge = size >= HUGE_PAGE;
-    void *block = NULL;
-    if (posix_memalign(&block, huge ? HUGE_PAGE : CACHE_LINE, size ? size : 1) != 0) {
-        return settle(NULL, size);
-    }
-#ifdef MADV_HUGEPAGE
-    if (huge) {
-        madvise(block, size - size % HUGE_PAGE, MADV_HUGEPAGE);
-    }
-#endif
-    return settle(block, size);
+    return reserve(size) ? settle(pages_allocate(size ? size : 1), size) : NULL;
 }
 
 void mem_free(void *block) {
     if (block) {
-        add_used(-(int64_t)malloc_usable_size(block));
+        add_used(-(int64_t)pages_block_size(block));
         free(block);
     }
 }
 
 void mem_discard(void *start, size_t size) {
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)start % page;
-    if (size > skipped) {
-        madvise((char *)start + skipped, (size - skipped) / page * page, MADV_DONTNEED);
-    }
+    pages_discard(start, size);
     add_used(-(int64_t)size);
 }
 
 void mem_reclaim(size_t size) {
     add_used((int64_t)size);
-}
-
-void mem_trim(void) {
-#ifdef __GLIBC__
-    malloc_trim(0);
-#endif
 }
 
 status buffer_reserve(buffer *b, size_t size, size_t keep) {

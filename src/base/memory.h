@@ -18,9 +18,6 @@ void mem_free(void *block);
 void mem_discard(void *start, size_t size);
 void mem_reclaim(size_t size);
 
-/* Has the C library return its free pages to the system. */
-void mem_trim(void);
-
 /* For tests: the allocation `count` from now fails, once. A negative count turns that off.
  * Returns what was left of the previous count. */
 long mem_fail_after(long count);

@@ -1,14 +1,12 @@
 #include "base/pool.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
 
 #include "base/cpu.h"
 #include "base/memory.h"
-#include "base/os/file.h"
+#include "base/os/clock.h"
+#include "base/os/threads.h"
 #include "base/watch.h"
 
 /* Long enough to bridge the serial steps of a run; waking a thread costs tens of microseconds. */
@@ -36,7 +34,7 @@ typedef struct member {
     _Alignas(CACHE_LINE) _Atomic int64_t next; /* the first unclaimed task of this one's share */
     int64_t end;
     struct team *team;
-    pthread_t thread;
+    thread_handle thread;
 } member;
 
 /* The threads of one process. A forked child abandons its parent's team and starts its own. */
@@ -52,8 +50,7 @@ typedef struct team {
     _Alignas(CACHE_LINE) atomic_bool taken;
     atomic_int sleepers;
     unsigned fork_count;
-    pthread_mutex_t lock;
-    pthread_cond_t wake;
+    monitor *idle;    /* where workers sleep */
     member members[]; /* the first stands for the caller */
 } team;
 
@@ -70,7 +67,7 @@ static void count_fork(void) {
 }
 
 static void watch_forks(void) {
-    pthread_atfork(NULL, NULL, count_fork);
+    call_after_fork(count_fork);
 }
 
 static void relax(void) {
@@ -106,22 +103,22 @@ static void await_news(team *t, uint64_t last_job) {
             }
             relax();
         }
-        sched_yield(); /* on a busy machine, the caller may be waiting for this very core */
+        thread_yield(); /* on a busy machine, the caller may be waiting for this very core */
     } while (clock_seconds() < deadline);
 
-    pthread_mutex_lock(&t->lock);
+    monitor_lock(t->idle);
     t->sleepers++;
     while (!has_news(t, last_job)) {
-        pthread_cond_wait(&t->wake, &t->lock);
+        monitor_wait(t->idle);
     }
     t->sleepers--;
-    pthread_mutex_unlock(&t->lock);
+    monitor_unlock(t->idle);
 }
 
 static void wake_all(team *t) {
-    pthread_mutex_lock(&t->lock);
-    pthread_cond_broadcast(&t->wake);
-    pthread_mutex_unlock(&t->lock);
+    monitor_lock(t->idle);
+    monitor_wake_all(t->idle);
+    monitor_unlock(t->idle);
 }
 
 static void *work(void *argument) {
@@ -149,39 +146,37 @@ static void *work(void *argument) {
 static team *team_start(int threads) {
     size_t bytes = sizeof(team) + (size_t)threads * sizeof(member);
     team *t = mem_alloc_aligned(bytes);
-    if (!t) {
+    monitor *idle = t ? monitor_create() : NULL;
+    if (!idle) {
+        mem_free(t);
         return NULL;
     }
     memset(t, 0, bytes);
     t->fork_count = fork_count;
-    pthread_mutex_init(&t->lock, NULL);
-    pthread_cond_init(&t->wake, NULL);
-
-    /* Signals are for the host's own threads. */
-    sigset_t all, saved;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &saved);
+    t->idle = idle;
     for (t->size = 1; t->size < threads; t->size++) {
         member *m = &t->members[t->size];
         m->team = t;
-        if (pthread_create(&m->thread, NULL, work, m) != 0) {
+        if (!thread_start(&m->thread, work, m)) {
             break;
         }
     }
-    pthread_sigmask(SIG_SETMASK, &saved, NULL);
     return t;
 }
 
 static void team_stop(team *t) {
-    if (t && t->fork_count == fork_count) {
+    if (!t) {
+        return;
+    }
+    bool inherited = t->fork_count != fork_count;
+    if (!inherited) {
         t->stopping = true;
         wake_all(t);
         for (int i = 1; i < t->size; i++) {
-            pthread_join(t->members[i].thread, NULL);
+            thread_join(t->members[i].thread);
         }
-        pthread_cond_destroy(&t->wake);
-        pthread_mutex_destroy(&t->lock);
     }
+    monitor_free(t->idle, inherited);
     mem_free(t);
 }
 
@@ -226,7 +221,7 @@ static void run_all(thread_pool *pool, int64_t count, task_fn *fn, void *context
     for (unsigned spin = 1; t->gate & GATE_JOINED; spin++) {
         relax();
         if (spin % (16 * SPINS_BETWEEN_CHECKS) == 0) {
-            sched_yield();          /* the worker may be waiting for this very core */
+            thread_yield();         /* the worker may be waiting for this very core */
             watch_stops(WAIT_WORK); /* only this thread can find out for the workers */
         }
     }
@@ -309,7 +304,7 @@ void pool_long_ranges(thread_pool *pool, int64_t count, int64_t item_cost, range
 }
 
 status pool_create(int threads, thread_pool **pool) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static once_state once;
     *pool = NULL;
     if (threads < 1 || threads > POOL_MAX_THREADS) {
         return fail(SPRAT_ERROR_ARGUMENT, "the number of threads must be from 1 to %d, not %d",
@@ -318,7 +313,7 @@ status pool_create(int threads, thread_pool **pool) {
     if (threads == 1) {
         return SPRAT_OK;
     }
-    pthread_once(&once, watch_forks);
+    run_once(&once, watch_forks);
     *pool = mem_calloc(1, sizeof **pool);
     if (!*pool) {
         return fail_memory();

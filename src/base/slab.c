@@ -1,7 +1,7 @@
 #include "base/slab.h"
 
 #include "base/memory.h"
-#include "base/os/lock.h"
+#include "base/os/threads.h"
 
 enum {
     LEAST_SHARED = 256 << 10,

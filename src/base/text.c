@@ -94,3 +94,24 @@ const char *nearest_name(const char *name, const char *const *first, size_t coun
     }
     return nearest;
 }
+
+static int small_letter(char c) {
+    return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
+}
+
+bool same_letters_within(const char *a, const char *b, size_t size) {
+    size_t i = 0;
+    while (i < size && a[i] && small_letter(a[i]) == small_letter(b[i])) {
+        i++;
+    }
+    return i == size || a[i] == b[i];
+}
+
+bool same_letters(const char *a, const char *b) {
+    return same_letters_within(a, b, SIZE_MAX);
+}
+
+bool has_extension(const char *path, const char *extension) {
+    size_t size = strlen(path), tail = strlen(extension);
+    return size >= tail && same_letters(path + size - tail, extension);
+}

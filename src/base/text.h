@@ -28,6 +28,11 @@ typedef struct label {
 /* Turns `t` into a label, and frees it. */
 label text_finish_label(text *t);
 
+/* These take A to Z for a to z, whatever the locale. The first compares up to `size` bytes. */
+bool same_letters_within(const char *a, const char *b, size_t size);
+bool same_letters(const char *a, const char *b);
+bool has_extension(const char *path, const char *extension);
+
 /* The candidate that `name` is most likely a misspelling of, or NULL. Candidates are the string
  * pointers that lie `stride` bytes apart from `first` on, such as one member of an array of
  * structs. */

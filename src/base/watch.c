@@ -1,7 +1,7 @@
 #include "base/watch.h"
 
 #include "base/limits.h"
-#include "base/os/file.h"
+#include "base/os/clock.h"
 
 enum { GOING, CANCELLED, LATE, BAD_TIMEOUT, BAD_LIMITS };
 

@@ -1,7 +1,6 @@
 #include "cpu/backend.h"
 
-#include <string.h>
-
+#include "base/text.h"
 #include "cpu/fusion/rules.h"
 #include "kernels/copy.h"
 #include "kernels/matrix/gemm.h"
@@ -13,7 +12,7 @@
 #define PHASE(...) ((const rewrite *const[]){__VA_ARGS__, NULL})
 
 static bool is_switch(const char *name) {
-    return gemm_has_format(name) || strcmp(name, "winograd") == 0;
+    return gemm_has_format(name) || same_letters(name, "winograd");
 }
 
 /* Each phase runs until nothing matches, so that its nodes are not taken by a later one. */

@@ -1,9 +1,6 @@
 /* From a file or bytes to a model. */
-#include <errno.h>
-#include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/digest.h"
 #include "base/os/folder.h"
@@ -114,15 +111,13 @@ static status load_file(const input_file *file, const sprat_load_options *option
 status model_load_inside(const char *folder, const char *path, const sprat_load_options *options,
                          sprat_model **model) {
     input_file file;
-    struct stat info;
-    char graph_path[PATH_MAX + sizeof NNEF_GRAPH_FILE];
-    if (stat(path, &info) != 0) {
-        return fail_reading(fail_with_errno(errno), path);
-    }
+    bool is_folder = false;
+    char graph_path[PATH_BYTES + sizeof NNEF_GRAPH_FILE];
+    TRY(path_is_folder(path, &is_folder));
     (void)snprintf(graph_path, sizeof graph_path, "%s/" NNEF_GRAPH_FILE, path);
-    const char *main_path = S_ISDIR(info.st_mode) ? graph_path : path;
+    const char *main_path = is_folder ? graph_path : path;
     /* The caller named the folder, but a stranger made the graph's file, which may be a link. */
-    folder = folder || !S_ISDIR(info.st_mode) ? folder : path;
+    folder = folder || !is_folder ? folder : path;
     TRY(folder ? check_folder_inside(folder, main_path) : SPRAT_OK);
     TRY(folder ? file_open_inside(folder, main_path, false, &file) : file_open(main_path, &file));
     status result = load_file(&file, options, model);

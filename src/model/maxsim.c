@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "base/memory.h"
+#include "base/os/machine.h"
 #include "kernels/cast.h"
 #include "kernels/similarity/similarity.h"
 #include "model/entry.h"
@@ -192,7 +193,7 @@ sprat_status sprat_maxsim_cancellable(const sprat_tensor *query, const sprat_doc
     view shape = view_dense(SPRAT_F64, 1, &s.set_count, NULL);
     TRY(handover_create(&shape, scores));
     s.sums = scores->data;
-    result = score(&s, query, options->threads ? options->threads : cpu_default_threads(), run);
+    result = score(&s, query, options->threads ? options->threads : machine_threads(), run);
     if (result != SPRAT_OK) {
         sprat_tensor_free(scores);
     }

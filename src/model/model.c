@@ -6,6 +6,8 @@
 
 #include "base/cpu.h"
 #include "base/digest.h"
+#include "base/os/machine.h"
+#include "base/os/pages.h"
 #include "base/recycle.h"
 #include "cpu/backend.h"
 #include "formats/content_digest.h"
@@ -342,7 +344,7 @@ static status adopt(graph *g, thread_pool *pool, const sprat_load_options *optio
 status model_from_graph(graph *g, const sprat_load_options *options, sprat_model **result) {
     *result = NULL;
     thread_pool *pool = NULL;
-    status made = pool_create(options->threads ? options->threads : cpu_default_threads(), &pool);
+    status made = pool_create(options->threads ? options->threads : machine_threads(), &pool);
     if (made != SPRAT_OK) {
         graph_free(g);
         return made;
@@ -397,7 +399,7 @@ void sprat_model_trim(sprat_model *model) {
         model_trim_derivatives(model);
     }
     recycled_release();
-    mem_trim();
+    pages_trim();
 }
 
 void sprat_model_free(sprat_model *model) {

@@ -1,22 +1,13 @@
 /* Linking a profile: its expressions, constants, models and normalisers. */
 #include "rank/profile.h"
 
-#include <errno.h>
-#include <limits.h>
-#include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/os/folder.h"
 #include "model/entry.h"
 #include "ops/text/cast_text.h"
 
 enum { USUAL_RERANK_COUNT = 100, USUAL_RANK_OFFSET = 60 };
-
-bool path_ends_with(const char *path, const char *suffix) {
-    size_t size = strlen(path), suffix_size = strlen(suffix);
-    return size >= suffix_size && strcasecmp(path + size - suffix_size, suffix) == 0;
-}
 
 const char *feature_arguments(const char *feature, const char *name) {
     size_t size = strlen(name);
@@ -49,8 +40,8 @@ static status find_folders(sprat_profile *p, const char *path, const char *root)
     const char *slash = strrchr(path, '/');
     const char *application = p->folder =
         slash ? arena_text(memory, path, (size_t)max_i64(slash - path, 1)) : ".";
-    char real[PATH_MAX], *cut = NULL;
-    TRY(!p->folder ? fail_memory() : realpath(p->folder, real) ? SPRAT_OK : fail_with_errno(errno));
+    char real[PATH_BYTES], *cut = NULL;
+    TRY(p->folder ? path_resolve(p->folder, real) : fail_memory());
     const char *schema = arena_format(memory, "%s.sd", real);
     for (int up = 0; up < 2 && (cut = strrchr(real, '/')) != NULL; up++) {
         *cut = 0;
@@ -65,7 +56,7 @@ static status find_folders(sprat_profile *p, const char *path, const char *root)
 }
 
 static status read_constant(sprat_profile *p, declaration *d) {
-    if (!path_ends_with(d->file, ".json") && !path_ends_with(d->file, ".tbf")) {
+    if (!has_extension(d->file, ".json") && !has_extension(d->file, ".tbf")) {
         return fail(SPRAT_ERROR_UNSUPPORTED, "its file must be .json or .tbf, and not compressed");
     }
     const char *path = NULL;
@@ -73,7 +64,7 @@ static status read_constant(sprat_profile *p, declaration *d) {
     uint8_t *bytes = NULL;
     TRY(profile_path(p, p->root, d->file, &path));
     TRY(file_open_inside(p->root, path, false, &file));
-    sprat_form form = path_ends_with(path, ".tbf") ? SPRAT_FORM_BINARY : SPRAT_FORM_JSON;
+    sprat_form form = has_extension(path, ".tbf") ? SPRAT_FORM_BINARY : SPRAT_FORM_JSON;
     status read = file_read_all(&file, &bytes);
     read = read ? read : value_read(bytes, file.size, form, &d->type, &d->value);
     mem_free(bytes);

@@ -109,8 +109,6 @@ status link_functions(library *l, function_text *const *functions, size_t count)
 /* What follows "name(" in a feature, or NULL if it is another. */
 const char *feature_arguments(const char *feature, const char *name);
 
-bool path_ends_with(const char *path, const char *suffix);
-
 /* Where a file lies that the profile names from one of its folders. Fails if it has none. A NULL
  * `file` is a lack of memory. */
 status profile_path(sprat_profile *p, const char *folder, const char *file, const char **path);

@@ -22,7 +22,7 @@ static scanner scan_expression_text(scanner *s, const reader *r) {
         s->status = line.status;
         return whole;
     }
-    const char *path = NULL, *suffix = path_ends_with(name, ".expression") ? "" : ".expression";
+    const char *path = NULL, *suffix = has_extension(name, ".expression") ? "" : ".expression";
     input_file file = {0};
     status opened = profile_path(r->p, r->current->folder,
                                  arena_format(s->memory, "%s%s", name, suffix), &path);

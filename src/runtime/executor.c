@@ -1,7 +1,7 @@
 #include "runtime/executor.h"
 
 #include "base/cpu.h"
-#include "base/os/file.h"
+#include "base/os/clock.h"
 #include "base/os/stack.h"
 #include "base/watch.h"
 #include "graph/evaluate.h"

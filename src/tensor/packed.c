@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "base/os/lock.h"
+#include "base/os/threads.h"
 #include "base/watch.h"
 
 enum { LEAST_EVICTED_BYTES = 64 << 10 };

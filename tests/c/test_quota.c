@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/cpu.h"
+#include "base/os/machine.h"
 
 typedef struct machine {
     int threads; /* that it should get */

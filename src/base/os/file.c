@@ -2,9 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/memory.h"
@@ -122,8 +124,23 @@ void file_close(input_file *file) {
     *file = (input_file){0};
 }
 
-double clock_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+_Static_assert(PATH_BYTES >= PATH_MAX, "realpath() may write that much");
+
+status path_resolve(const char *path, char real[PATH_BYTES]) {
+    return realpath(path, real) ? SPRAT_OK : fail_reading(fail_with_errno(errno), path);
+}
+
+status path_is_folder(const char *path, bool *is_folder) {
+    struct stat info;
+    if (stat(path, &info) != 0) {
+        return fail_reading(fail_with_errno(errno), path);
+    }
+    *is_folder = S_ISDIR(info.st_mode);
+    return SPRAT_OK;
+}
+
+void path_folder(const char *path, char folder[PATH_BYTES]) {
+    const char *slash = strrchr(path, '/');
+    (void)snprintf(folder, PATH_BYTES, "%.*s", slash ? (int)(slash + 1 - path) : 2,
+                   slash ? path : "./");
 }

@@ -1,4 +1,4 @@
-/* Files and clocks. Files are read, never mapped: a mapped file that someone cuts short ends the
+/* Reading files. They are read, never mapped: a mapped file that someone cuts short ends the
  * process with a signal. */
 #pragma once
 
@@ -45,5 +45,11 @@ status fail_with_errno(int number);
 /* Puts the path in front of the message. */
 status fail_reading(status code, const char *path);
 
-/* Seconds on a clock that never goes back. */
-double clock_seconds(void);
+enum { PATH_BYTES = 4096 }; /* the longest path, with its zero */
+
+/* Gives the absolute path, with no link, "." or ".." in it. */
+status path_resolve(const char *path, char real[PATH_BYTES]);
+status path_is_folder(const char *path, bool *is_folder);
+
+/* The folder of a path that has been opened, with its last slash. */
+void path_folder(const char *path, char folder[PATH_BYTES]);

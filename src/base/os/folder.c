@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -92,16 +91,12 @@ static status refuse(const char *name, const char *real_folder) {
     return fail(SPRAT_ERROR_MODEL, "'%.200s' leads out of the folder '%s'", name, real_folder);
 }
 
-static status resolve_folder(const char *folder, char real[PATH_MAX]) {
-    return realpath(folder, real) ? SPRAT_OK : fail_reading(fail_with_errno(errno), folder);
-}
-
 /* `name` is what messages call the path. */
 static status open_inside(const char *folder, const char *path, const char *name, bool may_lack,
                           input_file *file) {
-    char real_folder[PATH_MAX];
-    char real[PATH_MAX];
-    TRY(resolve_folder(folder, real_folder));
+    char real_folder[PATH_BYTES];
+    char real[PATH_BYTES];
+    TRY(path_resolve(folder, real_folder));
     if (!realpath(path, real)) {
         bool absent = errno == ENOENT || errno == ENOTDIR;
         return absent && may_lack ? SPRAT_OK : fail_reading(fail_with_errno(errno), name);
@@ -117,24 +112,17 @@ status file_open_inside(const char *folder, const char *path, bool may_lack, inp
     return open_inside(folder, path, path, may_lack, file);
 }
 
-/* With its last slash. The path has been opened, so it fits. */
-static void folder_of(const char *path, char folder[PATH_MAX]) {
-    const char *slash = strrchr(path, '/');
-    (void)snprintf(folder, PATH_MAX, "%.*s", slash ? (int)(slash + 1 - path) : 2,
-                   slash ? path : "./");
-}
-
 status file_open_beside(const input_file *owner, const char *location, bool may_lack,
                         input_file *file) {
-    char folder[PATH_MAX];
-    char path[PATH_MAX];
+    char folder[PATH_BYTES];
+    char path[PATH_BYTES];
     *file = (input_file){0};
     if (location[0] == '/' || climbs(location)) {
         return fail(SPRAT_ERROR_MODEL,
                     "'%.200s' must be a relative path that stays inside the model's folder",
                     location);
     }
-    folder_of(owner->path, folder);
+    path_folder(owner->path, folder);
     if (snprintf(path, sizeof path, "%s%s", folder, location) >= (int)sizeof path) {
         return fail(SPRAT_ERROR_IO, "the path of '%.200s' is too long", location);
     }
@@ -154,11 +142,11 @@ status file_open_beside(const input_file *owner, const char *location, bool may_
 }
 
 status check_folder_inside(const char *folder, const char *path) {
-    char inner[PATH_MAX];
-    char real_folder[PATH_MAX];
-    char real[PATH_MAX];
-    folder_of(path, inner);
-    TRY(resolve_folder(folder, real_folder));
-    TRY(resolve_folder(inner, real));
+    char inner[PATH_BYTES];
+    char real_folder[PATH_BYTES];
+    char real[PATH_BYTES];
+    path_folder(path, inner);
+    TRY(path_resolve(folder, real_folder));
+    TRY(path_resolve(inner, real));
     return lies_in(real, real_folder) ? SPRAT_OK : refuse(path, real_folder);
 }

@@ -2,9 +2,9 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/os/stack.h"
+#include "base/text.h"
 #include "formats/expr/value.h"
 
 typedef struct literal {
@@ -26,13 +26,13 @@ static double scan_scalar(scanner *s) {
         return sign * number;
     }
     const char *start = s->at, *word = scan_name(s, "a number");
-    if (strcasecmp(word, "inf") == 0 || strcasecmp(word, "infinity") == 0) {
+    if (same_letters(word, "inf") || same_letters(word, "infinity")) {
         return sign * INFINITY;
     }
     if (strcmp(word, "true") == 0 || strcmp(word, "false") == 0) {
         return sign * (word[0] == 't');
     }
-    if (strcasecmp(word, "nan") != 0) {
+    if (!same_letters(word, "nan")) {
         s->at = start;
         scan_expected(s, "a number");
     }

@@ -1,11 +1,9 @@
 #include "formats/nnef/package.h"
 
-#include <dirent.h>
-#include <errno.h>
-#include <libgen.h>
 #include <string.h>
 
 #include "base/os/folder.h"
+#include "base/os/listing.h"
 #include "formats/content_digest.h"
 
 member *package_add(package *p) {
@@ -65,11 +63,6 @@ member member_of_source(const nnef_source *source) {
 
 /* ---- Folders ---- */
 
-static const char *path_in_folder(package *p, const char *name) {
-    char *anchor = arena_string(&p->arena, p->anchor->path);
-    return anchor ? arena_format(&p->arena, "%s/%s", dirname(anchor), name) : NULL;
-}
-
 static status find_in_folder(package *p, const char *name, member **result) {
     member *m = package_add(p);
     TRY(m ? file_open_beside(p->anchor, name, true, &m->own_file) : fail_memory());
@@ -94,31 +87,27 @@ static status find_in_folder(package *p, const char *name, member **result) {
     return map_put(&p->members, identity, sizeof(file_identity), m);
 }
 
-static status list_entries(package *p, DIR *directory, const char *folder, const char *suffix,
-                           member_list *result) {
-    for (;;) {
-        errno = 0;
-        const struct dirent *entry = readdir(directory);
-        if (!entry) {
-            return errno ? fail_with_errno(errno) : SPRAT_OK;
-        }
-        member *m = NULL;
-        TRY(is_listed(entry->d_name, suffix) ? package_find_unread(p, folder, entry->d_name, "", &m)
-                                             : SPRAT_OK);
-        TRY(m ? list_push(result, m) : SPRAT_OK);
+typedef struct listing {
+    package *package;
+    const char *folder, *suffix;
+    member_list *result;
+} listing;
+
+static status list_entry(void *context, const folder_entry *entry) {
+    const listing *l = context;
+    member *m = NULL;
+    if (is_listed(entry->name, l->suffix)) {
+        TRY(package_find_unread(l->package, l->folder, entry->name, "", &m));
     }
+    return m ? list_push(l->result, m) : SPRAT_OK;
 }
 
 static status list_folder(package *p, const char *folder, const char *suffix, member_list *result) {
-    const char *path = path_in_folder(p, folder);
-    TRY(path ? SPRAT_OK : fail_memory());
-    DIR *directory = opendir(path);
-    if (!directory) {
-        return fail_reading(fail_with_errno(errno), path);
-    }
-    status listed = list_entries(p, directory, folder, suffix, result);
-    closedir(directory);
-    return listed;
+    char root[PATH_BYTES];
+    path_folder(p->anchor->path, root);
+    const char *path = arena_format(&p->arena, "%s%s", root, folder);
+    listing l = {.package = p, .folder = folder, .suffix = suffix, .result = result};
+    return path ? folder_list(path, list_entry, &l) : fail_memory();
 }
 
 /* ---- Either ---- */

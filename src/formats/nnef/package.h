@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/map.h"
+#include "base/os/replace.h"
 #include "formats/allowance.h"
 #include "formats/nnef/nnef.h"
 
@@ -81,11 +82,6 @@ status tar_check_member(const member *m, const char *name);
 
 /* ---- Writing ---- */
 
-typedef struct file_content {
-    const char *name;
-    sprat_string head, rest;
-} file_content;
-
 status package_write(const char *path, const file_content *files, size_t count);
 
 /* Appends the name of each file in a folder, and a zero. Fails unless each is a file of the model
@@ -93,7 +89,6 @@ status package_write(const char *path, const file_content *files, size_t count);
 status list_replaceable(const char *path, text *names);
 
 status tar_write(int descriptor, bool gzip, const file_content *files, size_t count);
-status write_bytes(int descriptor, sprat_string bytes);
 
 #define NEEDS_LIBARCHIVE                                                                  \
     "this build of sprat has no tar archives: use a folder, or build it with libarchive " \

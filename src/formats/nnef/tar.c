@@ -1,8 +1,8 @@
 /* Reading the members of a tar, or of a gzipped one, into a package. */
 #include <errno.h>
-#include <locale.h>
 #include <string.h>
 
+#include "base/os/locale.h"
 #include "formats/nnef/gzip.h"
 #include "formats/nnef/package.h"
 
@@ -240,17 +240,16 @@ static status read_entries(tar *t, bool gzipped) {
 /* libarchive converts names to the locale's encoding, and normalises them. Labels are bytes, and in
  * the C locale a name keeps its own. */
 status tar_read(package *p, const nnef_source *source) {
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!plain) {
+    void *previous = locale_enter_plain();
+    if (!previous) {
         return fail_memory();
     }
-    locale_t previous = uselocale(plain);
     tar t = {p, member_of_source(source), archive_read_new()};
     status read =
         t.archive ? read_entries(&t, is_gzip(source->bytes, source->size)) : fail_memory();
     archive_read_free(t.archive);
     gzip_close(t.gzip);
-    freelocale(uselocale(previous));
+    locale_leave(previous);
     return read;
 }
 

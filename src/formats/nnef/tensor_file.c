@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "formats/content_digest.h"
 #include "kernels/cast.h"
 #include "kernels/minifloat.h"
@@ -300,9 +301,9 @@ const char *tract_type_name(dtype type) {
 }
 
 status tract_type_named(const char *name, dtype *type) {
-    const char *wanted = strcasecmp(name, "tdim") == 0 ? "i64" : name;
+    const char *wanted = same_letters(name, "tdim") ? "i64" : name;
     for (*type = 0; *type < COUNT_OF(tract_names); ++*type) {
-        if (tract_names[*type] && strcasecmp(tract_names[*type], wanted) == 0) {
+        if (tract_names[*type] && same_letters(tract_names[*type], wanted)) {
             return SPRAT_OK;
         }
     }

@@ -1,6 +1,7 @@
 /* Choosing a weight format, and packing weights into it. */
 #include <string.h>
 
+#include "base/text.h"
 #include "kernels/matrix/format.h"
 
 enum { PACK_DEPTH = 64 }; /* rows of a row-major source that are read side by side */
@@ -49,7 +50,7 @@ bool gemm_takes(sprat_dtype type) {
 
 bool gemm_has_format(const char *name) {
     const weight_format *const *row = KERNELS(matrix_kernels)->formats;
-    while (*row && strcmp((*row)->name, name) != 0) {
+    while (*row && !same_letters((*row)->name, name)) {
         row++;
     }
     return *row != NULL;

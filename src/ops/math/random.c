@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "base/os/file.h"
+#include "base/os/clock.h"
 
 /* ---- Uniform numbers ---- */
 

@@ -4,25 +4,15 @@
 #include <errno.h>
 #include <float.h>
 #include <inttypes.h>
-#include <locale.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/os/locale.h"
 #include "ops/math/arithmetic.h"
 
 enum { NUMBER_TEXT = 40 };
-
-/* Gives this thread the "C" locale. The result, for leave_locale(), is 0 on failure. */
-static locale_t enter_plain_locale(void) {
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    return plain ? uselocale(plain) : (locale_t)0;
-}
-
-static void leave_locale(locale_t previous) {
-    freelocale(uselocale(previous));
-}
 
 static int format_float(char *out, double x, bool wide) {
     if (!isfinite(x)) {
@@ -50,7 +40,7 @@ static int format_number(char *out, dtype type, const void *element) {
 }
 
 status cast_to_text(sprat_string *to, dtype type, const void *from, int64_t count, arena *heap) {
-    locale_t previous = enter_plain_locale();
+    void *previous = locale_enter_plain();
     if (!previous) {
         return fail_memory();
     }
@@ -61,7 +51,7 @@ status cast_to_text(sprat_string *to, dtype type, const void *from, int64_t coun
         to[i] = (sprat_string){arena_text(heap, digits, size), size};
         result = to[i].data ? SPRAT_OK : fail_memory();
     }
-    leave_locale(previous);
+    locale_leave(previous);
     return result;
 }
 
@@ -106,7 +96,7 @@ static status refuse_string(char *string, size_t size, int64_t index) {
 
 status cast_from_text(dtype type, void *to, const sprat_string *from, int64_t count,
                       cast_options options, arena *heap) {
-    locale_t previous = enter_plain_locale();
+    void *previous = locale_enter_plain();
     if (!previous) {
         return fail_memory();
     }
@@ -119,6 +109,6 @@ status cast_from_text(dtype type, void *to, const sprat_string *from, int64_t co
             result = refuse_string(ended, from[i].size, i);
         }
     }
-    leave_locale(previous);
+    locale_leave(previous);
     return result;
 }

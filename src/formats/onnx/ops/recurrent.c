@@ -2,8 +2,8 @@
 #include "ops/nn/recurrent.h"
 
 #include <string.h>
-#include <strings.h>
 
+#include "base/text.h"
 #include "formats/onnx/import.h"
 #include "ops/math/elementwise.h"
 #include "ops/quant/quantize.h"
@@ -32,7 +32,7 @@ static const activation activations[] = {
 static const activation *find_activation(onnx_node *n, sprat_string name) {
     for (size_t i = 0; i < COUNT_OF(activations); i++) {
         if (strlen(activations[i].name) == name.size &&
-            strncasecmp(activations[i].name, name.data, name.size) == 0) {
+            same_letters_within(activations[i].name, name.data, name.size)) {
             return &activations[i];
         }
     }

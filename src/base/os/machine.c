@@ -1,13 +1,14 @@
-/* How many threads this process may keep busy, and how much memory it may have. */
+#include "base/os/machine.h"
+
 #include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
-#include "base/cpu.h"
 #include "base/pool.h"
 
 /* Reads up to two numbers. One that is missing, or is "max", is 0. */
@@ -40,7 +41,7 @@ static int64_t memory_of(const char *folder) {
     return bytes > 0 ? bytes : INT64_MAX;
 }
 
-/* What cgroups ration. The first version has a tree for each controller, the second one for all. */
+/* What cgroups limit. The first version has a tree for each controller, the second one for all. */
 typedef struct controller {
     const char *name, *tree;
     int64_t (*quota_of)(const char *folder);
@@ -95,7 +96,7 @@ static int64_t usable_processors(void) {
     return known ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
 }
 
-int cpu_default_threads(void) {
+int machine_threads(void) {
     const char *setting = getenv("SPRAT_THREADS");
     int64_t threads = setting ? strtol(setting, NULL, 10) : 0;
     if (threads <= 0) {
@@ -113,4 +114,12 @@ int64_t machine_memory(void) {
     }
     return min_i64((int64_t)machine.totalram * machine.mem_unit, cgroup_quota(&memory)) +
            (int64_t)machine.totalswap * machine.mem_unit;
+}
+
+bool machine_has_neon_dot(void) {
+#if defined(__aarch64__)
+    return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+    return false;
+#endif
 }
