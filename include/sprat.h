@@ -16,6 +16,9 @@
  *   - A function that can fail returns a sprat_status. On failure it hands over nothing that needs
  *     freeing, and sprat_last_error() says what to fix.
  *   - An options struct filled with zeros, or NULL in its place, asks for the defaults.
+ *   - Options structs grow at their end, and compiled programs keep working: a function reads only
+ *     the members that it was released with. Once a struct has grown, a macro of the function's
+ *     name calls its *_sized twin with the struct's size. Other languages call that twin.
  *   - Arguments are borrowed for the length of the call. Text is UTF-8.
  *   - A model may be used from any number of threads at once; a state from one at a time.
  *   - Every *_free function accepts NULL.
@@ -643,6 +646,18 @@ SPRAT_API sprat_status sprat_profile_load(const char *path, const sprat_profile_
 /* The same from text, which may read no file unless the options name a folder. */
 SPRAT_API sprat_status sprat_profile_parse(const char *text, const sprat_profile_options *options,
                                            sprat_profile **profile);
+
+/* These also read `folder`: see the conventions above. */
+SPRAT_API sprat_status sprat_profile_load_sized(size_t options_size, const char *path,
+                                                const sprat_profile_options *options,
+                                                sprat_profile **profile);
+SPRAT_API sprat_status sprat_profile_parse_sized(size_t options_size, const char *text,
+                                                 const sprat_profile_options *options,
+                                                 sprat_profile **profile);
+#define sprat_profile_load(...) sprat_profile_load_sized(sizeof(sprat_profile_options), __VA_ARGS__)
+#define sprat_profile_parse(...) \
+    sprat_profile_parse_sized(sizeof(sprat_profile_options), __VA_ARGS__)
+
 SPRAT_API void sprat_profile_free(sprat_profile *profile);
 
 /* The query's inputs and the columns that the profile mentions; NULL past the last. A type is NULL

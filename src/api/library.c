@@ -1,5 +1,7 @@
-/* The library's own facts, and tensors. */
+/* The library's own facts, limits and tensors. */
 #include "base/cpu.h"
+#include "base/limits.h"
+#include "base/memory.h"
 #include "model/handover.h"
 
 const char *sprat_last_error(void) {
@@ -23,9 +25,31 @@ const char *sprat_dtype_name(sprat_dtype type) {
 }
 
 size_t sprat_tensor_count(const sprat_tensor *t) {
-    size_t count = t->dtype != SPRAT_NONE;
-    for (int axis = 0; axis < t->rank; axis++) {
-        count *= (size_t)t->shape[axis];
+    return element_count(t);
+}
+
+void sprat_tensor_free(sprat_tensor *t) {
+    if (t) {
+        handover_free(t);
     }
-    return count;
+}
+
+const char *sprat_limit_name(sprat_limit which) {
+    return (unsigned)which < SPRAT_LIMIT_COUNT ? limit_name(which) : NULL;
+}
+
+int64_t sprat_limit_get(sprat_limit which) {
+    return (unsigned)which < SPRAT_LIMIT_COUNT ? limit_of(which) : -1;
+}
+
+sprat_status sprat_limit_set(sprat_limit which, int64_t value) {
+    return limit_set(which, value);
+}
+
+sprat_status sprat_limits_parse(const char *written) {
+    return written ? limits_parse(written) : fail(SPRAT_ERROR_ARGUMENT, "the limits' text is NULL");
+}
+
+int64_t sprat_memory_used(void) {
+    return mem_used();
 }

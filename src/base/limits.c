@@ -174,22 +174,18 @@ status limit_depth(int depth, int per_level, const char *what) {
                : fail_limit(SPRAT_LIMIT_NESTING, "%s nest more than %" PRId64 " deep", what, most);
 }
 
-const char *sprat_limit_name(sprat_limit which) {
-    return (unsigned)which < SPRAT_LIMIT_COUNT ? rules[which].name : NULL;
+const char *limit_name(sprat_limit which) {
+    return rules[which].name;
 }
 
-int64_t sprat_limit_get(sprat_limit which) {
-    return (unsigned)which < SPRAT_LIMIT_COUNT ? limit_of(which) : -1;
-}
-
-sprat_status sprat_limit_set(sprat_limit which, int64_t value) {
+status limit_set(sprat_limit which, int64_t value) {
     make_ready();
     TRY(check_value(which, value));
     values[which] = value;
     return SPRAT_OK;
 }
 
-sprat_status sprat_limits_parse(const char *written) {
+status limits_parse(const char *written) {
     make_ready();
-    return written ? apply(written) : fail(SPRAT_ERROR_ARGUMENT, "the limits' text is NULL");
+    return apply(written);
 }

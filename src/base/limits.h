@@ -3,7 +3,10 @@
 
 #include "base/error.h"
 
+const char *limit_name(sprat_limit which);
 int64_t limit_of(sprat_limit which);
+status limit_set(sprat_limit which, int64_t value);
+status limits_parse(const char *written);
 
 /* Sets the message "<text>, past the limit nodes=1000", and gives SPRAT_ERROR_LIMIT. */
 PRINTF_LIKE(2) void limit_explain(sprat_limit which, const char *format, ...);

@@ -22,7 +22,7 @@ long mem_fail_after(long count) {
     return atomic_exchange(&failure_countdown, count);
 }
 
-int64_t sprat_memory_used(void) {
+int64_t mem_used(void) {
     return used;
 }
 

@@ -13,6 +13,9 @@ void *mem_alloc_aligned(size_t size);
 
 void mem_free(void *block);
 
+/* The bytes that count against the limit on memory. */
+int64_t mem_used(void);
+
 /* Gives the whole pages of a range back to the system. They stay usable, with unknown contents, and
  * count again after mem_reclaim(), which must come before they are used or freed. */
 void mem_discard(void *start, size_t size);

@@ -1,9 +1,9 @@
 /* Stepping many states at once. */
 #include <string.h>
 
+#include "base/watch.h"
 #include "graph/evaluate.h"
-#include "model/entry.h"
-#include "model/state.h"
+#include "model/state_internal.h"
 #include "passes/batch.h"
 
 enum {
@@ -71,7 +71,7 @@ static status make_batched(const sprat_model *m, void *context, bool kept, sprat
     status made = axes ? model_graph(m, SPRAT_STAGE_SOURCE, false, &source) : fail_memory();
     free_inputs like = {.views = inputs, .batch_axes = axes};
     made = made == SPRAT_OK ? batch_graph(source, &like, &batched) : made;
-    made = made == SPRAT_OK && batched ? model_derive(m, batched, result) : made;
+    made = made == SPRAT_OK && batched ? model_from_graph(batched, settings_of(m), result) : made;
     graph_free(source);
     mem_free(axes);
     return made == SPRAT_OK || made == SPRAT_ERROR_MEMORY ? made : watch_status();
@@ -147,7 +147,7 @@ static status scatter(const batch_run *run, sprat_state *state, int64_t position
 
 static status run_in_groups(batch_run *run, sprat_state *const *states, size_t count,
                             const sprat_run_options *options) {
-    int64_t most = (int64_t)STATES_PER_RUN * sprat_model_threads(run->model);
+    int64_t most = (int64_t)STATES_PER_RUN * pool_threads(settings_of(run->model)->pool);
     int64_t group = ceil_div((int64_t)count, ceil_div((int64_t)count, most));
     for (int64_t start = 0; start < (int64_t)count; start += group) {
         int64_t size = min_i64(group, (int64_t)count - start);
@@ -182,7 +182,7 @@ static status run_begun(sprat_state *const *states, size_t count,
     TRY(items > 0 ? find_batched(states[0], &batched) : SPRAT_OK);
     if (batched) {
         status result = run_batched(batched, items, states, count, options);
-        sprat_model_free(batched);
+        model_free(batched);
         return result;
     }
     for (size_t s = 0; s < count; s++) {
@@ -195,13 +195,8 @@ static status run_begun(sprat_state *const *states, size_t count,
     return SPRAT_OK;
 }
 
-sprat_status sprat_states_run(sprat_state *const *states, size_t count, const sprat_tensor *inputs,
-                              sprat_tensor *outputs, const sprat_run_options *options) {
-    if (count > 0 && (!states || !inputs || !outputs)) {
-        return fail(SPRAT_ERROR_ARGUMENT, "the states, the inputs or the outputs are NULL");
-    }
-    entry entered;
-    entry_begin(&entered, options);
+status states_run(sprat_state *const *states, size_t count, const sprat_tensor *inputs,
+                  sprat_tensor *outputs, const sprat_run_options *options) {
     status result = SPRAT_OK;
     size_t begun = 0;
     for (; begun < count && result == SPRAT_OK; begun++) {
@@ -214,13 +209,12 @@ sprat_status sprat_states_run(sprat_state *const *states, size_t count, const sp
             break;
         }
         result = state_begin(state, inputs + begun * m->input_count,
-                             outputs + begun * m->output_count, options && options->hand_over);
+                             outputs + begun * m->output_count, options->hand_over);
         result = result == SPRAT_OK ? result : fail_within(result, "state %zu", begun);
     }
     result = result == SPRAT_OK ? run_begun(states, count, options) : result;
     for (size_t s = 0; s < begun; s++) {
         state_end(states[s], result == SPRAT_OK);
     }
-    entry_end(&entered);
     return result;
 }

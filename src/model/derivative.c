@@ -1,7 +1,7 @@
 /* Models that are made from another on demand, and kept with it. */
 #include <string.h>
 
-#include "model/model.h"
+#include "model/model_internal.h"
 
 enum { MOST_KEPT = 16 };
 
@@ -54,7 +54,7 @@ void model_trim_derivatives(sprat_model *m) {
 void model_free_derivatives(sprat_model *m) {
     for (derivative *d = m->derivatives, *next = NULL; d; d = next) {
         next = d->next;
-        sprat_model_free(d->model);
+        model_free(d->model);
         mem_free(d);
     }
 }

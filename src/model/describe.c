@@ -1,7 +1,7 @@
 /* A model's graph, for people and tools. */
 #include <inttypes.h>
 
-#include "model/model.h"
+#include "model/model_internal.h"
 
 typedef struct description {
     sprat_description public;
@@ -131,8 +131,7 @@ static void describe(description *d, const graph *g, size_t own_inputs) {
     d->public.cost = cost_of(d, total, parameters);
 }
 
-sprat_status sprat_model_describe(sprat_model *model, sprat_stage stage,
-                                  sprat_description **result) {
+status model_describe(sprat_model *model, sprat_stage stage, sprat_description **result) {
     *result = NULL;
     /* A copy, because symbolic arithmetic changes a graph's pool. */
     graph *g = NULL;
@@ -144,15 +143,15 @@ sprat_status sprat_model_describe(sprat_model *model, sprat_stage stage,
     }
     graph_free(g);
     if (!d || d->failed) {
-        sprat_description_free((sprat_description *)d);
+        description_free((sprat_description *)d);
         return fail_memory();
     }
     *result = &d->public;
     return SPRAT_OK;
 }
 
-void sprat_description_free(sprat_description *public) {
-    description *d = (description *)public;
+void description_free(sprat_description *shown) {
+    description *d = (description *)shown;
     if (d) {
         arena_free(&d->memory);
         mem_free(d);

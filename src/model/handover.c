@@ -31,17 +31,15 @@ status handover_create(const view *v, sprat_tensor *result) {
 }
 
 status handover_seal(const sprat_tensor *t) {
-    return elements_rehome(t->dtype, t->data, (int64_t)sprat_tensor_count(t), &header_of(t)->heap);
+    return elements_rehome(t->dtype, t->data, (int64_t)element_count(t), &header_of(t)->heap);
 }
 
-void sprat_tensor_free(sprat_tensor *t) {
-    if (t && t->data) {
+void handover_free(sprat_tensor *t) {
+    if (t->data) {
         arena_free(&header_of(t)->heap);
         recycled_free(header_of(t));
     }
-    if (t) {
-        *t = (sprat_tensor){0};
-    }
+    *t = (sprat_tensor){0};
 }
 
 status handover_copy(const view *v, sprat_tensor *result) {
@@ -50,7 +48,7 @@ status handover_copy(const view *v, sprat_tensor *result) {
     view_copy(&target, v, NULL);
     status sealed = handover_seal(result);
     if (sealed != SPRAT_OK) {
-        sprat_tensor_free(result);
+        handover_free(result);
     }
     return sealed;
 }

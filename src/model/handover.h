@@ -11,3 +11,6 @@ status handover_seal(const sprat_tensor *t);
 
 /* Both of those, with the elements of `v`. */
 status handover_copy(const view *v, sprat_tensor *result);
+
+/* Also zeroes `t`. */
+void handover_free(sprat_tensor *t);

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "graph/evaluate.h"
-#include "model/state.h"
+#include "model/state_internal.h"
 #include "ops/index/indices.h"
 #include "ops/shape/shape.h"
 
@@ -50,8 +50,8 @@ static void extend_in_place(sprat_state *state, state_link *l, carry_kind kind, 
 static status link_feedback(sprat_state *state, const sprat_carry *given, sprat_carry *kept) {
     const sprat_model *m = state->model;
     size_t input = 0, output = 0;
-    TRY(sprat_model_find_output(m, given->output, &output));
-    TRY(sprat_model_find_input(m, given->input, &input));
+    TRY(model_find_output(m, given->output, &output));
+    TRY(model_find_input(m, given->input, &input));
     *kept = (sprat_carry){m->outputs[output].name, m->inputs[input].name};
     if (m->outputs[output].dtype != m->inputs[input].dtype) {
         return fail(SPRAT_ERROR_ARGUMENT,
@@ -74,7 +74,7 @@ static status link_feedback(sprat_state *state, const sprat_carry *given, sprat_
 
 static status link_context(sprat_state *state, const sprat_context *given, sprat_context *kept) {
     size_t input = 0;
-    TRY(sprat_model_find_input(state->model, given->input, &input));
+    TRY(model_find_input(state->model, given->input, &input));
     const sprat_port *p = &state->model->inputs[input];
     if (given->frames < 0 || given->frames > MAX_ELEMENTS) {
         return fail(SPRAT_ERROR_ARGUMENT, "input '%s' cannot have a context of %" PRId64 " frames",
@@ -205,7 +205,7 @@ static int64_t first_size(const sprat_state *state, const state_link *l, int axi
     if (state->inputs[l->input].shape[axis] >= 0) {
         return state->inputs[l->input].shape[axis];
     }
-    const sprat_port *next = sprat_model_output(m, (size_t)l->output);
+    const sprat_port *next = port_at(model_outputs(m), (size_t)l->output);
     bool renamed =
         symbol && !(next && axis < next->rank && same_symbol(symbol, next->symbols[axis]));
     bool grows = l->carry.kind == CARRY_GROWING ? axis == l->carry.axis : renamed;

@@ -4,10 +4,10 @@
 
 #include "base/digest.h"
 #include "base/os/folder.h"
+#include "base/watch.h"
 #include "formats/nnef/nnef.h"
 #include "formats/onnx/onnx.h"
-#include "model/entry.h"
-#include "model/model.h"
+#include "model/model_internal.h"
 #include "ops/ml/tabular.h"
 
 /* Read before the format is known, and all there is of a small model. */
@@ -77,14 +77,9 @@ static bool is_nnef(const nnef_source *file) {
            (!like_onnx && suffix && strcmp(suffix, ".nnef") == 0);
 }
 
-static status load(const nnef_source *file, const sprat_load_options *options,
-                   sprat_model **model) {
-    static const sprat_load_options defaults = {0};
-    options = options ? options : &defaults;
+static status load(const nnef_source *file, const model_settings *settings,
+                   const sprat_load_options *options, sprat_model **model) {
     graph *g = NULL;
-    entry entered;
-    entry_begin(&entered, &(sprat_run_options){options->cancelled, .context = options->context,
-                                               .timeout = options->timeout});
     status result = watch_poll();
     if (result == SPRAT_OK) {
         result = is_nnef(file) ? nnef_read(file, &g) : read_onnx(file, options, &g);
@@ -93,23 +88,22 @@ static status load(const nnef_source *file, const sprat_load_options *options,
         graph_free(g);
         result = SPRAT_ERROR_MEMORY;
     }
-    result = result == SPRAT_OK ? model_from_graph(g, options, model) : result;
-    entry_end(&entered);
-    return result;
+    return result == SPRAT_OK ? model_from_graph_fixing(g, settings, options, model) : result;
 }
 
-static status load_file(const input_file *file, const sprat_load_options *options,
-                        sprat_model **model) {
+static status load_file(const input_file *file, const model_settings *settings,
+                        const sprat_load_options *options, sprat_model **model) {
     size_t size = (size_t)min_i64((int64_t)file->size, HEAD_BYTES);
     uint8_t *head = mem_alloc(size);
     status result = head ? file_read(file, 0, size, head) : fail_memory();
-    result = result == SPRAT_OK ? load(&(nnef_source){head, size, file}, options, model) : result;
+    result = result == SPRAT_OK ? load(&(nnef_source){head, size, file}, settings, options, model)
+                                : result;
     mem_free(head);
     return result;
 }
 
-status model_load_inside(const char *folder, const char *path, const sprat_load_options *options,
-                         sprat_model **model) {
+status model_load(const char *folder, const char *path, const model_settings *settings,
+                  const sprat_load_options *options, sprat_model **model) {
     input_file file;
     bool is_folder = false;
     char graph_path[PATH_BYTES + sizeof NNEF_GRAPH_FILE];
@@ -120,25 +114,12 @@ status model_load_inside(const char *folder, const char *path, const sprat_load_
     folder = folder || !is_folder ? folder : path;
     TRY(folder ? check_folder_inside(folder, main_path) : SPRAT_OK);
     TRY(folder ? file_open_inside(folder, main_path, false, &file) : file_open(main_path, &file));
-    status result = load_file(&file, options, model);
+    status result = load_file(&file, settings, options, model);
     file_close(&file);
     return result == SPRAT_OK ? result : fail_within(result, "cannot load '%s'", path);
 }
 
-sprat_status sprat_model_load(const char *path, const sprat_load_options *options,
-                              sprat_model **model) {
-    *model = NULL;
-    if (!path) {
-        return fail(SPRAT_ERROR_ARGUMENT, "the model's path is NULL");
-    }
-    return model_load_inside(NULL, path, options, model);
-}
-
-sprat_status sprat_model_load_bytes(const void *bytes, size_t size,
-                                    const sprat_load_options *options, sprat_model **model) {
-    *model = NULL;
-    if (!bytes && size > 0) {
-        return fail(SPRAT_ERROR_ARGUMENT, "the model's bytes are NULL");
-    }
-    return load(&(nnef_source){bytes ? bytes : "", size}, options, model);
+status model_load_bytes(const void *bytes, size_t size, const model_settings *settings,
+                        const sprat_load_options *options, sprat_model **model) {
+    return load(&(nnef_source){bytes, size}, settings, options, model);
 }

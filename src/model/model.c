@@ -1,5 +1,5 @@
 /* Making and freeing models. */
-#include "model/model.h"
+#include "model/model_internal.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -9,9 +9,9 @@
 #include "base/os/machine.h"
 #include "base/os/pages.h"
 #include "base/recycle.h"
+#include "base/watch.h"
 #include "cpu/backend.h"
 #include "formats/content_digest.h"
-#include "model/entry.h"
 #include "passes/simplify/simplify.h"
 
 static void source_release(model_source *source) {
@@ -22,7 +22,7 @@ static void source_release(model_source *source) {
         tensor_release(source->constants[i]);
     }
     graph_free(source->graph);
-    pool_release(source->pool);
+    settings_release(&source->settings);
     map_free(&source->sizes);
     arena_free(&source->arena);
     mem_free(source);
@@ -71,8 +71,8 @@ static status fill_graph(const sprat_model *m, sprat_stage stage, bool tied, gra
         return fail_memory();
     }
     g->target = (graph_target){.backend = &cpu_backend,
-                               .fast = m->source->precision == SPRAT_PRECISION_FAST,
-                               .plain = m->source->plain};
+                               .fast = m->source->settings.precision == SPRAT_PRECISION_FAST,
+                               .plain = m->source->settings.plain};
     builder b = {.graph = g};
     for (size_t i = 0; i < original->inputs.count; i++) {
         inputs[i] = add_input(&b, m->source, i, tied);
@@ -105,11 +105,8 @@ static status fill_graph(const sprat_model *m, sprat_stage stage, bool tied, gra
 static status make_graph(const sprat_model *m, sprat_stage stage, bool tied, graph **result,
                          exposed_delays *delays) {
     TRY(graph_create(NULL, result));
-    entry entered;
-    entry_begin(&entered, NULL);
     status filled = fill_graph(m, stage, tied, *result, delays);
     filled = filled == SPRAT_OK ? watch_status() : filled;
-    entry_end(&entered);
     filled = dim_pool_check((*result)->dims) == SPRAT_OK ? filled : SPRAT_ERROR_MEMORY;
     if (filled != SPRAT_OK) {
         graph_free(*result);
@@ -189,7 +186,7 @@ static status model_create(model_source *source, const port *wanted, size_t coun
     if (filled == SPRAT_OK) {
         *result = m;
     } else {
-        sprat_model_free(m);
+        model_free(m);
     }
     return filled;
 }
@@ -278,7 +275,7 @@ static uint64_t digest_tensor(uint64_t digest, const sprat_tensor *t) {
         return digest;
     }
     digest = content_digest(digest, t->shape, (size_t)t->rank * sizeof(int64_t));
-    size_t count = sprat_tensor_count(t);
+    size_t count = element_count(t);
     if (!dtype_is_indirect(t->dtype)) {
         return content_digest(digest, t->data, count * dtype_size(t->dtype));
     }
@@ -306,12 +303,7 @@ static uint64_t digest_constants(const model_source *source) {
 }
 
 static status apply_options(model_source *source, const sprat_load_options *options) {
-    if (options->precision != SPRAT_PRECISION_FULL && options->precision != SPRAT_PRECISION_FAST) {
-        return fail(SPRAT_ERROR_ARGUMENT, "%d is not a precision", (int)options->precision);
-    }
-    source->precision = options->precision;
     TRY(dim_pool_check(source->graph->dims));
-    source->plain = options->plain;
     source->constants = arena_new(&source->arena, tensor *, source->graph->inputs.count);
     if (!source->constants) {
         return fail_memory();
@@ -322,16 +314,17 @@ static status apply_options(model_source *source, const sprat_load_options *opti
     return SPRAT_OK;
 }
 
-/* Takes over the graph and the pool. */
-static status adopt(graph *g, thread_pool *pool, const sprat_load_options *options,
-                    sprat_model **result) {
+status model_from_graph_fixing(graph *g, const model_settings *settings,
+                               const sprat_load_options *options, sprat_model **result) {
+    *result = NULL;
     model_source *source = mem_calloc(1, sizeof *source);
     if (!source) {
         graph_free(g);
-        pool_release(pool);
         return fail_memory();
     }
-    *source = (model_source){1, g, pool, .fingerprint = g->fingerprint};
+    *source = (model_source){
+        .references = 1, .graph = g, .settings = *settings, .fingerprint = g->fingerprint};
+    pool_retain(settings->pool);
     status made = apply_options(source, options);
     if (made == SPRAT_OK) {
         made = model_create(source, g->outputs.items, g->outputs.count, result);
@@ -341,22 +334,25 @@ static status adopt(graph *g, thread_pool *pool, const sprat_load_options *optio
     return made;
 }
 
-status model_from_graph(graph *g, const sprat_load_options *options, sprat_model **result) {
-    *result = NULL;
-    thread_pool *pool = NULL;
-    status made = pool_create(options->threads ? options->threads : machine_threads(), &pool);
-    if (made != SPRAT_OK) {
-        graph_free(g);
-        return made;
-    }
-    return adopt(g, pool, options, result);
+status model_from_graph(graph *g, const model_settings *settings, sprat_model **result) {
+    return model_from_graph_fixing(g, settings, &(sprat_load_options){0}, result);
 }
 
-status model_derive(const sprat_model *parent, graph *g, sprat_model **result) {
-    *result = NULL;
-    sprat_load_options options = {.plain = parent->source->plain,
-                                  .precision = parent->source->precision};
-    return adopt(g, pool_retain(parent->source->pool), &options, result);
+status settings_create(int threads, bool plain, sprat_precision precision, model_settings *result) {
+    *result = (model_settings){.plain = plain, .precision = precision};
+    if (precision != SPRAT_PRECISION_FULL && precision != SPRAT_PRECISION_FAST) {
+        return fail(SPRAT_ERROR_ARGUMENT, "%d is not a precision", (int)precision);
+    }
+    return pool_create(threads ? threads : machine_threads(), &result->pool);
+}
+
+void settings_release(model_settings *settings) {
+    pool_release(settings->pool);
+    settings->pool = NULL;
+}
+
+const model_settings *settings_of(const sprat_model *m) {
+    return &m->source->settings;
 }
 
 static status find_tensor(const graph *g, const name_index *outputs, const char *name,
@@ -370,8 +366,8 @@ static status find_tensor(const graph *g, const name_index *outputs, const char 
     return result->value ? SPRAT_OK : name_index_find(outputs, name, &index);
 }
 
-sprat_status sprat_model_select(sprat_model *model, const char *const *names, size_t count,
-                                sprat_model **selection) {
+status model_select(sprat_model *model, const char *const *names, size_t count,
+                    sprat_model **selection) {
     *selection = NULL;
     port *wanted = mem_calloc(count, sizeof *wanted);
     const graph *g = model->source->graph;
@@ -393,7 +389,7 @@ void model_free_idle_states(sprat_model *m) {
     }
 }
 
-void sprat_model_trim(sprat_model *model) {
+void model_trim(sprat_model *model) {
     if (model) {
         model_free_idle_states(model);
         model_trim_derivatives(model);
@@ -402,7 +398,7 @@ void sprat_model_trim(sprat_model *model) {
     pages_trim();
 }
 
-void sprat_model_free(sprat_model *model) {
+void model_free(sprat_model *model) {
     if (!model || --model->references > 0) {
         return;
     }
@@ -419,16 +415,12 @@ void sprat_model_free(sprat_model *model) {
     mem_free(model);
 }
 
-bool sprat_model_metadata(const sprat_model *model, size_t index, const char **key,
-                          const char **content) {
+bool model_metadata(const sprat_model *model, size_t index, const char **key,
+                    const char **content) {
     const graph *g = model->source->graph;
     if (index < g->properties.count) {
         *key = g->properties.items[index].key;
         *content = g->properties.items[index].value;
     }
     return index < g->properties.count;
-}
-
-int sprat_model_threads(const sprat_model *model) {
-    return pool_threads(model->source->pool);
 }

@@ -1,100 +1,69 @@
-/* What a model is inside. */
+/* Models. A function with a namesake in sprat.h does what that says. Here arguments are valid,
+ * options are never NULL, and the caller has entered the library (api/entry.h). */
 #pragma once
 
-#include "model/names.h"
-#include "passes/pulse/expose.h"
-#include "runtime/program.h"
+#include "base/pool.h"
+#include "graph/graph.h"
+#include "tensor/view.h"
 
-/* A graph as it was read, with the caller's choices. It never changes, and selections share it. */
-typedef struct model_source {
-    atomic_long references;
-    graph *graph;
+/* How a model runs. Models that are made from one another, or for one profile, share the pool. */
+typedef struct model_settings {
     thread_pool *pool;
     bool plain;
-    fingerprint fingerprint; /* of the graph, and of the inputs that the caller fixed */
-    arena arena;
-    tensor **constants; /* for each of the graph's inputs; NULL unless the caller fixed it */
     sprat_precision precision;
-    map sizes; /* from a symbol to the int64_t that the caller fixed it at */
-} model_source;
+} model_settings;
 
-/* A graph that is ready to run. */
-typedef struct variant {
-    graph *graph;
-    program *program;
-    exposed_delays delays; /* each adds an input and an output after the model's own */
-} variant;
+/* The arguments are those of sprat_load_options. Release the result, after a failure too. */
+status settings_create(int threads, bool plain, sprat_precision precision, model_settings *result);
+void settings_release(model_settings *settings);
+const model_settings *settings_of(const sprat_model *m);
 
-/* Two input dimensions with one name, which the main variant takes to be equal. */
-typedef struct tie {
-    size_t input, first_input;
-    int axis, first_axis;
-} tie;
-
-enum { IDLE_STATES = 64 };
-
-struct sprat_model {
-    atomic_long references; /* the caller's, and one for each state that the caller holds */
-    model_source *source;
-    arena arena;
-    port *wanted; /* the outputs, in the source's graph */
-    size_t input_count, output_count;
-    sprat_port *inputs, *outputs; /* `inputs` goes on with those of the delays */
-    name_index input_names, output_names;
-
-    variant *main;
-    LIST(tie) ties;
-    _Atomic(variant *) untied; /* made when inputs first break a tie */
-    _Atomic(struct derivative *) derivatives;
-    _Atomic(sprat_state *) idle[IDLE_STATES];
-};
+/* These take from `options` what to fix, and the custom operators. Unless `folder` is NULL, the
+ * model must lie inside it. */
+status model_load(const char *folder, const char *path, const model_settings *settings,
+                  const sprat_load_options *options, sprat_model **model);
+status model_load_bytes(const void *bytes, size_t size, const model_settings *settings,
+                        const sprat_load_options *options, sprat_model **model);
 
 /* Takes over `g`, on failure too. */
-status model_from_graph(graph *g, const sprat_load_options *options, sprat_model **result);
+status model_from_graph(graph *g, const model_settings *settings, sprat_model **result);
 
-/* As sprat_model_load(), but the model must lie in `folder`, unless that is NULL. */
-status model_load_inside(const char *folder, const char *path, const sprat_load_options *options,
-                         sprat_model **model);
+status model_select(sprat_model *model, const char *const *names, size_t count,
+                    sprat_model **selection);
+status model_save(const sprat_model *model, const char *path);
+void model_trim(sprat_model *model);
+void model_free(sprat_model *model);
 
 /* Makes a private copy of the model's graph at some stage. With `tied`, input dimensions of one
  * name are one symbol. Safe from any thread. */
 status model_graph(const sprat_model *m, sprat_stage stage, bool tied, graph **result);
 
-/* Makes a model of `g`, which it takes over, that shares the parent's threads and options. */
-status model_derive(const sprat_model *parent, graph *g, sprat_model **result);
+status model_describe(sprat_model *model, sprat_stage stage, sprat_description **result);
+void description_free(sprat_description *shown);
+bool model_metadata(const sprat_model *model, size_t index, const char **key, const char **content);
 
-/* Gives a model that is made from this one, such as its pulsed form: the one kept under `key`, else
- * the one that `make` gives, which may be NULL. The caller frees it. `make` is told whether its
- * result will be kept, as only a few are. Safe from any thread. */
-typedef status derive_fn(const sprat_model *parent, void *context, bool kept, sprat_model **result);
-status model_derivative(sprat_model *m, const text *key, derive_fn *make, void *context,
-                        sprat_model **result);
-void model_free_derivatives(sprat_model *m);
+/* ---- Ports ---- */
 
-/* Free the states that sprat_model_run() is not using just now. Safe from any thread. */
-void model_free_idle_states(sprat_model *m);
-void model_trim_derivatives(sprat_model *m);
+typedef struct port_list {
+    const sprat_port *items;
+    size_t count;
+} port_list;
 
-status model_untied(sprat_model *m, const variant **result);
+port_list model_inputs(const sprat_model *m);
+port_list model_outputs(const sprat_model *m);
+status model_find_input(const sprat_model *model, const char *name, size_t *index);
+status model_find_output(const sprat_model *model, const char *name, size_t *index);
 
-/* `declared` may be NULL. */
-status port_describe(const char *name, const fact *f, const fact *declared, arena *memory,
-                     sprat_port *result);
-
-/* Fills in the public ports and the ties, from the main variant. */
-status model_describe_ports(sprat_model *m);
-
-/* Finds a name among `count` that lie `stride` bytes apart. The error says `what` was looked for.
- */
-status find_name(const char *name, const char *const *first, size_t count, size_t stride,
-                 const char *what, size_t *index);
+/* NULL if the index is out of range. */
+static inline const sprat_port *port_at(port_list ports, size_t index) {
+    return index < ports.count ? &ports.items[index] : NULL;
+}
 
 /* Checks a caller's tensor against a port, and views it. An optional is viewed as a box around it.
  */
 status port_accept(const sprat_port *p, const sprat_tensor *t, view *result);
 
-/* The same checks, on a view. */
-status port_check_view(const sprat_port *p, const view *v);
+/* ---- Running ---- */
 
-/* Frees a state without touching its model's count of references. */
-void state_destroy(sprat_state *state);
+status model_run(sprat_model *model, const sprat_tensor *inputs, sprat_tensor *outputs,
+                 const sprat_run_options *options);

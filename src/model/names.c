@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "model/model.h"
+#include "model/model_internal.h"
 
 status name_index_fill(name_index *names) {
     for (size_t i = names->count; i-- > 0;) {

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "model/model.h"
+#include "model/model_internal.h"
 
 static status formula_of(dim size, label *formula) {
     text written = {0};
@@ -218,26 +218,18 @@ status port_check_view(const sprat_port *p, const view *v) {
     return port_accept(p, &(sprat_tensor){v->type, v->rank, v->shape, v->data}, &unused);
 }
 
-size_t sprat_model_input_count(const sprat_model *model) {
-    return model->input_count;
+port_list model_inputs(const sprat_model *m) {
+    return (port_list){.items = m->inputs, .count = m->input_count};
 }
 
-size_t sprat_model_output_count(const sprat_model *model) {
-    return model->output_count;
+port_list model_outputs(const sprat_model *m) {
+    return (port_list){.items = m->outputs, .count = m->output_count};
 }
 
-const sprat_port *sprat_model_input(const sprat_model *model, size_t index) {
-    return index < model->input_count ? &model->inputs[index] : NULL;
-}
-
-const sprat_port *sprat_model_output(const sprat_model *model, size_t index) {
-    return index < model->output_count ? &model->outputs[index] : NULL;
-}
-
-sprat_status sprat_model_find_input(const sprat_model *model, const char *name, size_t *index) {
+status model_find_input(const sprat_model *model, const char *name, size_t *index) {
     return name_index_find(&model->input_names, name, index);
 }
 
-sprat_status sprat_model_find_output(const sprat_model *model, const char *name, size_t *index) {
+status model_find_output(const sprat_model *model, const char *name, size_t *index) {
     return name_index_find(&model->output_names, name, index);
 }

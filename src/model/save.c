@@ -1,8 +1,7 @@
 /* From a model to a file. */
 #include "formats/nnef/nnef.h"
 #include "graph/builder.h"
-#include "model/entry.h"
-#include "model/model.h"
+#include "model/model_internal.h"
 
 static status fill_from_graph(graph *copy, const graph *source) {
     value **inputs = arena_new(&copy->arena, value *, source->inputs.count);
@@ -38,19 +37,13 @@ static status write_simplified(const sprat_model *m, const graph *simplified, gr
     return nnef_write(copy, path);
 }
 
-sprat_status sprat_model_save(const sprat_model *model, const char *path) {
-    if (!path || !path[0]) {
-        return fail(SPRAT_ERROR_ARGUMENT, "the path to save to is empty");
-    }
+status model_save(const sprat_model *model, const char *path) {
     graph *simplified = NULL;
     graph *copy = NULL;
-    entry entered;
-    entry_begin(&entered, NULL);
     /* Untied, so that the file too runs when dimensions of one name differ. */
     status result = model_graph(model, SPRAT_STAGE_SIMPLIFIED, false, &simplified);
     result = result == SPRAT_OK ? graph_create(NULL, &copy) : result;
     result = result == SPRAT_OK ? write_simplified(model, simplified, copy, path) : result;
-    entry_end(&entered);
     graph_free(copy);
     graph_free(simplified);
     return result == SPRAT_OK ? result : fail_within(result, "cannot save '%s'", path);

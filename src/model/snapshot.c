@@ -3,19 +3,18 @@
 
 #include "graph/evaluate.h"
 #include "model/handover.h"
-#include "model/state.h"
+#include "model/state_internal.h"
 
-void sprat_state_reset(sprat_state *state) {
+void state_reset(sprat_state *state) {
     for (size_t i = 0; i < state->link_count; i++) {
         carry_clear(&state->links[i].carry);
     }
 }
 
-sprat_status sprat_state_carried(const sprat_state *state, const char *input,
-                                 sprat_tensor *result) {
+status state_carried(const sprat_state *state, const char *input, sprat_tensor *result) {
     *result = (sprat_tensor){0};
     size_t index = 0;
-    TRY(sprat_model_find_input(state->model, input, &index));
+    TRY(model_find_input(state->model, input, &index));
     if (!state->input_links[index]) {
         return fail(SPRAT_ERROR_ARGUMENT, "input '%s' is not carried", input);
     }
@@ -99,12 +98,12 @@ static status import(sprat_state *state, frozen *f, status so_far) {
     return result;
 }
 
-sprat_status sprat_state_clone(const sprat_state *state, sprat_state **clone) {
-    TRY(sprat_state_create(state->model, &state->options, clone));
+status state_clone(const sprat_state *state, sprat_state **clone) {
+    TRY(state_create(state->model, &state->options, clone));
     frozen f = {0};
     status result = import(*clone, &f, state_export(state, &f));
     if (result != SPRAT_OK) {
-        sprat_state_free(*clone);
+        state_free(*clone);
         *clone = NULL;
     }
     return result;
@@ -119,7 +118,7 @@ status frozen_hand_over(const frozen *f, sprat_tensor *bytes) {
     return result;
 }
 
-sprat_status sprat_state_freeze(const sprat_state *state, sprat_tensor *bytes) {
+status state_freeze(const sprat_state *state, sprat_tensor *bytes) {
     *bytes = (sprat_tensor){0};
     frozen f = {0};
     status result = state_export(state, &f);
@@ -128,7 +127,7 @@ sprat_status sprat_state_freeze(const sprat_state *state, sprat_tensor *bytes) {
     return result;
 }
 
-sprat_status sprat_state_thaw(sprat_state *state, const void *bytes, size_t size) {
+status state_thaw(sprat_state *state, const void *bytes, size_t size) {
     frozen f = {0};
     return import(state, &f, frozen_read(bytes, size, &f));
 }

@@ -1,10 +1,9 @@
 /* States, and running. */
-#include "model/state.h"
+#include "model/state_internal.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-#include "model/entry.h"
 #include "model/handover.h"
 
 static void sort_addresses(sprat_state *state) {
@@ -90,12 +89,13 @@ static status fill_state(sprat_state *state, const sprat_state_options *options)
     if (!state->inputs || !state->bool_inputs || !state->rooms || !state->addresses) {
         return fail_memory();
     }
-    TRY(links_create(state, options ? options : &(sprat_state_options){0}));
-    return executor_create(m->main->program, m->source->pool, state->output_orders, &state->main);
+    TRY(links_create(state, options));
+    return executor_create(m->main->program, m->source->settings.pool, state->output_orders,
+                           &state->main);
 }
 
-static status state_create(sprat_model *model, const sprat_state_options *options,
-                           sprat_state **result) {
+static status state_alloc(sprat_model *model, const sprat_state_options *options,
+                          sprat_state **result) {
     *result = NULL;
     sprat_state *state = mem_calloc(1, sizeof *state);
     if (!state) {
@@ -133,22 +133,20 @@ void state_destroy(sprat_state *state) {
     mem_free(state);
 }
 
-sprat_status sprat_state_create(sprat_model *model, const sprat_state_options *options,
-                                sprat_state **state) {
-    TRY(state_create(model, options, state));
+status state_create(sprat_model *model, const sprat_state_options *options, sprat_state **state) {
+    TRY(state_alloc(model, options, state));
     model->references++;
     return SPRAT_OK;
 }
 
-void sprat_state_free(sprat_state *state) {
+void state_free(sprat_state *state) {
     sprat_model *model = state ? state->model : NULL;
     state_destroy(state);
-    sprat_model_free(model);
+    model_free(model);
 }
 
-sprat_status sprat_state_bind_output(sprat_state *state, size_t index, void *memory,
-                                     size_t capacity) {
-    const sprat_port *p = sprat_model_output(state->model, index);
+status state_bind_output(sprat_state *state, size_t index, void *memory, size_t capacity) {
+    const sprat_port *p = port_at(model_outputs(state->model), index);
     if (!p) {
         return fail(SPRAT_ERROR_ARGUMENT, "there is no output %zu: the model has %zu", index,
                     state->model->output_count);
@@ -183,7 +181,8 @@ static status run_untied(sprat_state *state, const run_request *request) {
     if (!state->untied) {
         const variant *v = NULL;
         TRY(model_untied(m, &v));
-        TRY(executor_create(v->program, m->source->pool, state->output_orders, &state->untied));
+        TRY(executor_create(v->program, m->source->settings.pool, state->output_orders,
+                            &state->untied));
     }
     return executor_run(state->untied, request);
 }
@@ -230,7 +229,7 @@ static status finish_output(sprat_state *state, int index) {
         return SPRAT_OK;
     }
     return state->hand_over ? handover_seal(t)
-                            : elements_rehome(t->dtype, t->data, (int64_t)sprat_tensor_count(t),
+                            : elements_rehome(t->dtype, t->data, (int64_t)element_count(t),
                                               &state->heaps[state->turn]);
 }
 
@@ -305,7 +304,7 @@ void state_end(sprat_state *state, bool succeeded) {
     state->turn ^= succeeded && !state->hand_over;
     for (size_t i = 0; !succeeded && state->outputs && i < state->model->output_count; i++) {
         if (state->hand_over && !state->rooms[i].bound.data) {
-            sprat_tensor_free(&state->outputs[i]);
+            handover_free(&state->outputs[i]);
         }
         state->outputs[i] = (sprat_tensor){0};
     }
@@ -313,19 +312,16 @@ void state_end(sprat_state *state, bool succeeded) {
 
 static status run(sprat_state *state, const sprat_tensor *inputs, sprat_tensor *outputs,
                   const sprat_run_options *options, bool hand_over) {
-    entry entered;
-    entry_begin(&entered, options);
     status result = state_begin(state, inputs, outputs, hand_over);
     result = result == SPRAT_OK ? state_execute(state, options) : result;
     result = result == SPRAT_OK ? state_seal(state) : result;
     state_end(state, result == SPRAT_OK);
-    entry_end(&entered);
     return result;
 }
 
-sprat_status sprat_state_run(sprat_state *state, const sprat_tensor *inputs, sprat_tensor *outputs,
-                             const sprat_run_options *options) {
-    return run(state, inputs, outputs, options, options && options->hand_over);
+status state_run(sprat_state *state, const sprat_tensor *inputs, sprat_tensor *outputs,
+                 const sprat_run_options *options) {
+    return run(state, inputs, outputs, options, options->hand_over);
 }
 
 /* The pool of idle states has no lock, which a fork could leave held. */
@@ -336,14 +332,14 @@ static status borrow_state(sprat_model *model, sprat_state **state) {
             return SPRAT_OK;
         }
     }
-    return state_create(model, NULL, state);
+    return state_alloc(model, &(sprat_state_options){0}, state);
 }
 
 /* After a run that asked for too much, what it did get must not stay out of others' reach. */
 static void return_state(sprat_model *model, sprat_state *state, status result) {
     bool keep = result != SPRAT_ERROR_MEMORY && result != SPRAT_ERROR_LIMIT &&
                 result != SPRAT_ERROR_CANCELLED;
-    sprat_state_reset(state);
+    state_reset(state);
     for (int i = 0; keep && i < IDLE_STATES; i++) {
         sprat_state *none = NULL;
         if (atomic_compare_exchange_strong(&model->idle[i], &none, state)) {
@@ -353,8 +349,8 @@ static void return_state(sprat_model *model, sprat_state *state, status result) 
     state_destroy(state);
 }
 
-sprat_status sprat_model_run(sprat_model *model, const sprat_tensor *inputs, sprat_tensor *outputs,
-                             const sprat_run_options *options) {
+status model_run(sprat_model *model, const sprat_tensor *inputs, sprat_tensor *outputs,
+                 const sprat_run_options *options) {
     sprat_state *state = NULL;
     TRY(borrow_state(model, &state));
     status result = run(state, inputs, outputs, options, true);

@@ -1,11 +1,10 @@
 /* Pushing frames, and finishing. */
-#include "model/stream.h"
+#include "model/stream_internal.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #include "graph/evaluate.h"
-#include "model/entry.h"
 #include "model/handover.h"
 #include "ops/index/indices.h"
 
@@ -90,7 +89,7 @@ static status open_output(stream_call *call, size_t index, int64_t total) {
 static status run_step(stream_call *call) {
     stream_engine *e = call->engine;
     e->position = call->steps_done++;
-    return sprat_state_run(e->state, e->step_inputs, e->step_outputs, &call->options);
+    return state_run(e->state, e->step_inputs, e->step_outputs, &call->options);
 }
 
 /* Appends the last step's valid frames to the results. */
@@ -245,8 +244,7 @@ static void for_each_carry(stream_engine *e, void (*action)(carry *)) {
 /* Pushes `given`, or finishes if that is NULL: all of it, or nothing. */
 static status transact(stream_engine *e, const view *given, sprat_tensor *outputs,
                        const sprat_run_options *options) {
-    stream_call call = {e, outputs, options ? *options : (sprat_run_options){0},
-                        options && options->hand_over, e->progress[STEPS_DONE]};
+    stream_call call = {e, outputs, *options, options->hand_over, e->progress[STEPS_DONE]};
     int64_t held = e->progress[FRAMES_HELD], finished = e->progress[FINISHED];
     call.options.hand_over = false;
     arena_reset(&e->heap);
@@ -264,7 +262,7 @@ static status transact(stream_engine *e, const view *given, sprat_tensor *output
     e->progress[FINISHED] = finished;
     for (size_t i = 0; i < e->output_count; i++) {
         if (call.hand_over) {
-            sprat_tensor_free(&outputs[i]);
+            handover_free(&outputs[i]);
         }
         outputs[i] = (sprat_tensor){0};
     }
@@ -279,8 +277,8 @@ static status clear_outputs(const stream_engine *e, sprat_tensor *outputs) {
     return SPRAT_OK;
 }
 
-static status accept_and_push(sprat_stream *stream, const sprat_tensor *inputs,
-                              sprat_tensor *outputs, const sprat_run_options *options) {
+status stream_push(sprat_stream *stream, const sprat_tensor *inputs, sprat_tensor *outputs,
+                   const sprat_run_options *options) {
     stream_engine *e = stream->engine, *resized = NULL;
     TRY(clear_outputs(e, outputs));
     for (size_t i = 0; i < e->input_count; i++) {
@@ -296,21 +294,8 @@ static status accept_and_push(sprat_stream *stream, const sprat_tensor *inputs,
     return stream_settle_engine(stream, resized, result);
 }
 
-sprat_status sprat_stream_push(sprat_stream *stream, const sprat_tensor *inputs,
-                               sprat_tensor *outputs, const sprat_run_options *options) {
-    entry entered;
-    entry_begin(&entered, options);
-    status result = accept_and_push(stream, inputs, outputs, options);
-    entry_end(&entered);
-    return result;
-}
-
-sprat_status sprat_stream_finish(sprat_stream *stream, sprat_tensor *outputs,
-                                 const sprat_run_options *options) {
+status stream_finish(sprat_stream *stream, sprat_tensor *outputs,
+                     const sprat_run_options *options) {
     TRY(clear_outputs(stream->engine, outputs));
-    entry entered;
-    entry_begin(&entered, options);
-    status result = transact(stream->engine, NULL, outputs, options);
-    entry_end(&entered);
-    return result;
+    return transact(stream->engine, NULL, outputs, options);
 }

@@ -2,8 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "model/entry.h"
-#include "model/stream.h"
+#include "model/stream_internal.h"
 
 static status mark_axis(const sprat_model *m, size_t input, int64_t axis, pulse_input *shapes) {
     int resolved = 0;
@@ -89,7 +88,7 @@ static status mark_chosen(const sprat_model *m, const sprat_stream_options *opti
     TRY(options->symbol ? mark_symbol(m, options->symbol, shapes) : SPRAT_OK);
     for (size_t i = 0; i < options->axis_count; i++) {
         size_t input = 0;
-        TRY(sprat_model_find_input(m, options->axes[i].input, &input));
+        TRY(model_find_input(m, options->axes[i].input, &input));
         TRY(mark_axis(m, input, options->axes[i].axis, shapes));
     }
     return mark_tied(m, shapes);
@@ -148,10 +147,8 @@ static status start(sprat_stream *stream, const sprat_stream_options *options, a
                : made;
 }
 
-sprat_status sprat_stream_create(sprat_model *model, const sprat_stream_options *options,
-                                 sprat_stream **result) {
-    static const sprat_stream_options defaults = {0};
-    options = options ? options : &defaults;
+status stream_create(sprat_model *model, const sprat_stream_options *options,
+                     sprat_stream **result) {
     *result = NULL;
     if (options->max_push < 0 || options->max_push > MAX_ELEMENTS) {
         return fail(SPRAT_ERROR_ARGUMENT, "max_push must be from 0 to 2^40, not %" PRId64,
@@ -164,37 +161,33 @@ sprat_status sprat_stream_create(sprat_model *model, const sprat_stream_options 
     model->references++;
     *stream = (sprat_stream){model, options->pulse, options->max_push};
     arena work = {0};
-    entry entered;
-    entry_begin(&entered, &(sprat_run_options){options->cancelled, .context = options->context,
-                                               .timeout = options->timeout});
     status started = start(stream, options, &work);
-    entry_end(&entered);
     arena_free(&work);
     if (started == SPRAT_OK) {
         *result = stream;
     } else {
-        sprat_stream_free(stream);
+        stream_free(stream);
     }
     return started;
 }
 
-void sprat_stream_free(sprat_stream *stream) {
+void stream_free(sprat_stream *stream) {
     if (stream) {
         engine_free(stream->engine);
-        sprat_model_free(stream->model);
+        model_free(stream->model);
         mem_free(stream);
     }
 }
 
-const sprat_stream_port *sprat_stream_input(const sprat_stream *stream, size_t index) {
+const sprat_stream_port *stream_input_port(const sprat_stream *stream, size_t index) {
     return index < stream->engine->input_count ? &stream->engine->inputs[index].port : NULL;
 }
 
-const sprat_stream_port *sprat_stream_output(const sprat_stream *stream, size_t index) {
+const sprat_stream_port *stream_output_port(const sprat_stream *stream, size_t index) {
     return index < stream->engine->output_count ? &stream->engine->outputs[index].port : NULL;
 }
 
-sprat_model *sprat_stream_model(const sprat_stream *stream) {
+sprat_model *stream_model(const sprat_stream *stream) {
     stream->engine->pulsed->references++;
     return stream->engine->pulsed;
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "model/stream.h"
+#include "model/stream_internal.h"
 
 bool model_is_pulsed(const sprat_model *m) {
     return graph_property(m->source->graph, PULSE_DELAYS) != NULL;
@@ -41,7 +41,7 @@ static status make_pulsed(const sprat_model *m, void *context, bool kept, sprat_
     TRY(model_graph(m, SPRAT_STAGE_SOURCE, false, &source));
     status made = pulse_graph(source, request->shapes, request->pulse, &pulsed);
     graph_free(source);
-    return made == SPRAT_OK ? model_derive(m, pulsed, result) : made;
+    return made == SPRAT_OK ? model_from_graph(pulsed, settings_of(m), result) : made;
 }
 
 static status find_pulsed(const sprat_stream *stream, stream_engine *e) {
@@ -108,9 +108,8 @@ static status create_state(stream_engine *e) {
             TRY(carries[count - 1].output ? SPRAT_OK : fail_memory());
         }
     }
-    return carries
-               ? sprat_state_create(e->pulsed, &(sprat_state_options){carries, count}, &e->state)
-               : fail_memory();
+    return carries ? state_create(e->pulsed, &(sprat_state_options){carries, count}, &e->state)
+                   : fail_memory();
 }
 
 static status set_up_output(stream_engine *e, size_t index, int64_t axis, int64_t delay,
@@ -185,7 +184,7 @@ static status fill_engine(const sprat_stream *stream, stream_engine *e) {
 
     /* A step on zeros makes the plan and touches the memory. Zeros need not be valid input. */
     e->length = ENDLESS;
-    status warmed = sprat_state_run(e->state, e->step_inputs, e->step_outputs, NULL);
+    status warmed = state_run(e->state, e->step_inputs, e->step_outputs, &(sprat_run_options){0});
     TRY(warmed == SPRAT_ERROR_SHAPE ? SPRAT_OK : warmed);
     for (size_t i = 0; i < e->state->link_count; i++) {
         TRY(carry_reserve(&e->state->links[i].carry));
@@ -228,8 +227,8 @@ void engine_free(stream_engine *e) {
     for (size_t i = 0; i < e->output_count; i++) {
         buffer_free(&e->outputs[i].own);
     }
-    sprat_state_free(e->state);
-    sprat_model_free(e->pulsed);
+    state_free(e->state);
+    model_free(e->pulsed);
     arena_free(&e->heap);
     arena_free(&e->memory);
     mem_free(e);
@@ -240,7 +239,7 @@ void engine_reset(stream_engine *e) {
     for (size_t i = 0; i < e->input_count; i++) {
         carry_clear(&e->inputs[i].held);
     }
-    sprat_state_reset(e->state);
+    state_reset(e->state);
 }
 
 status engine_for_views(const sprat_stream *stream, const view *views, stream_engine **result) {

@@ -1,11 +1,11 @@
 /* Resetting, cloning, freezing and thawing streams. */
 #include <string.h>
 
-#include "model/stream.h"
+#include "model/stream_internal.h"
 
 static const char PROGRESS[] = "pulse.progress";
 
-void sprat_stream_reset(sprat_stream *stream) {
+void stream_reset(sprat_stream *stream) {
     engine_reset(stream->engine);
 }
 
@@ -66,7 +66,7 @@ static status import(sprat_stream *stream, frozen *f) {
     return stream_settle_engine(stream, resized, result);
 }
 
-sprat_status sprat_stream_freeze(const sprat_stream *stream, sprat_tensor *bytes) {
+status stream_freeze(const sprat_stream *stream, sprat_tensor *bytes) {
     *bytes = (sprat_tensor){0};
     frozen f = {0};
     status result = export(stream->engine, &f);
@@ -75,7 +75,7 @@ sprat_status sprat_stream_freeze(const sprat_stream *stream, sprat_tensor *bytes
     return result;
 }
 
-sprat_status sprat_stream_thaw(sprat_stream *stream, const void *bytes, size_t size) {
+status stream_thaw(sprat_stream *stream, const void *bytes, size_t size) {
     frozen f = {0};
     status result = frozen_read(bytes, size, &f);
     result = result == SPRAT_OK ? import(stream, &f) : result;
@@ -83,7 +83,7 @@ sprat_status sprat_stream_thaw(sprat_stream *stream, const void *bytes, size_t s
     return result;
 }
 
-sprat_status sprat_stream_clone(const sprat_stream *stream, sprat_stream **clone) {
+status stream_clone(const sprat_stream *stream, sprat_stream **clone) {
     *clone = mem_alloc(sizeof **clone);
     if (!*clone) {
         return fail_memory();
@@ -97,7 +97,7 @@ sprat_status sprat_stream_clone(const sprat_stream *stream, sprat_stream **clone
     result = result == SPRAT_OK ? import_into((*clone)->engine, &f) : result;
     frozen_free(&f);
     if (result != SPRAT_OK) {
-        sprat_stream_free(*clone);
+        stream_free(*clone);
         *clone = NULL;
     }
     return result;

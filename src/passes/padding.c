@@ -331,7 +331,7 @@ status find_padding_probe(const graph *source, const free_inputs *inputs, int64_
 /* One past the last key that a query sees, by the test that attention itself makes. */
 static int64_t last_visible(const sprat_tensor *mask, int64_t query, int64_t full) {
     int64_t queries = mask->shape[mask->rank - 2], end = 0;
-    int64_t rows = (int64_t)sprat_tensor_count(mask) / full;
+    int64_t rows = (int64_t)element_count(mask) / full;
     attention_head head = {.keys = full, .boolean_mask = mask->dtype == SPRAT_BOOL, .mask_step = 1};
     for (int64_t row = query; query < queries && row < rows; row += queries) {
         const char *start = mask->data;

@@ -2,8 +2,7 @@
 
 #include <string.h>
 
-#include "model/entry.h"
-#include "model/model.h"
+#include "model/handover.h"
 
 /* Documents go through the graph in slices, which bounds its memory and keeps that in cache. */
 enum { SLICE_DOCUMENTS = 1 << 14, SLICE_CELLS = 1 << 18, SLICE_ROWS_IN_PLACE = 1 << 21 };
@@ -21,19 +20,17 @@ struct evaluator {
     _Atomic(version *) versions;
 };
 
-status workshop_open(workshop *w, int threads, bool plain) {
-    graph *g = NULL;
-    TRY(graph_create(NULL, &g));
-    return model_from_graph(g, &(sprat_load_options){threads, plain}, &w->host);
-}
-
 static void version_free(version *v) {
     for (version *next = NULL; v; v = next) {
         next = v->next;
-        sprat_model_free(v->model);
+        model_free(v->model);
         compiled_free(&v->compiled);
         mem_free(v);
     }
+}
+
+status workshop_open(workshop *w, int threads, bool plain) {
+    return settings_create(threads, plain, SPRAT_PRECISION_FULL, &w->settings);
 }
 
 void workshop_free(workshop *w) {
@@ -41,7 +38,7 @@ void workshop_free(workshop *w) {
         version_free(w->evaluators.items[i]->versions);
     }
     mem_free(w->evaluators.items);
-    sprat_model_free(w->host);
+    settings_release(&w->settings);
     library_free(&w->library);
 }
 
@@ -80,14 +77,10 @@ static status version_fits(const compiled *c, feature_source features, bool *fit
 }
 
 static status build_version(const evaluator *e, feature_source features, version *v) {
-    entry entered;
-    entry_begin(&entered, NULL);
-    status result = compile_expression(&e->workshop->library, e->tree, features, &v->compiled);
-    entry_end(&entered);
-    TRY(result);
+    TRY(compile_expression(&e->workshop->library, e->tree, features, &v->compiled));
     graph *g = v->compiled.graph;
     v->compiled.graph = NULL;
-    return model_derive(e->workshop->host, g, &v->model);
+    return model_from_graph(g, &e->workshop->settings, &v->model);
 }
 
 static status find_version(evaluator *e, feature_source features, bool batched,
@@ -104,7 +97,7 @@ static status find_version(evaluator *e, feature_source features, bool batched,
         return fail_memory();
     }
     v->compiled = (compiled){.batched = batched,
-                             .plain = e->workshop->host->source->plain,
+                             .plain = e->workshop->settings.plain,
                              .refuses_ambiguity = e->refuses_ambiguity};
     status built = build_version(e, features, v);
     if (built != SPRAT_OK) {
@@ -145,7 +138,7 @@ typedef struct run {
 static status begin_run(run *r, feature_source features) {
     const compiled *c = r->compiled;
     r->feeds = arena_new(&r->memory, feed, c->inputs.count);
-    r->inputs = arena_new(&r->memory, sprat_tensor, r->model->input_count);
+    r->inputs = arena_new(&r->memory, sprat_tensor, model_inputs(r->model).count);
     int64_t *labels = arena_new(&r->memory, int64_t, c->labels.count);
     TRY(r->feeds && r->inputs && labels ? SPRAT_OK : fail_memory());
     const vocabulary *largest = NULL;
@@ -237,7 +230,7 @@ static status run_slices(run *r, int64_t total, const sprat_run_options *options
         count = slice_size(r, first, total);
         TRY(feed_slice(r, first, count));
         sprat_tensor outputs[3] = {0};
-        TRY(sprat_model_run(r->model, r->inputs, outputs, options));
+        TRY(model_run(r->model, r->inputs, outputs, options));
         sprat_value slice = {
             {.cells = outputs[0], .offsets = outputs[1].data, .labels = outputs[2].data},
             .width = result->width,
@@ -246,7 +239,7 @@ static status run_slices(run *r, int64_t total, const sprat_run_options *options
         };
         status appended = value_append(result, &slice, 0, count);
         for (size_t i = 0; i < COUNT_OF(outputs); i++) {
-            sprat_tensor_free(&outputs[i]);
+            handover_free(&outputs[i]);
         }
         TRY(appended);
     }
@@ -277,6 +270,6 @@ status evaluator_run(evaluator *e, const evaluation *request, sprat_value **resu
         return value_deliver(made, outcome, result);
     }
     outcome = value_pick(made, NULL, request->count, result);
-    sprat_value_free(made);
+    value_free(made);
     return outcome;
 }

@@ -2,11 +2,12 @@
 #pragma once
 
 #include "formats/expr/compile.h"
+#include "model/model.h"
 
 /* What the expressions of one profile share. Starts as {0}. */
 typedef struct workshop {
     library library;
-    sprat_model *host; /* computes nothing, and lends its threads and options */
+    model_settings settings;
     LIST(struct evaluator *) evaluators;
 } workshop;
 

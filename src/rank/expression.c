@@ -1,8 +1,7 @@
-/* The header's functions on expressions. */
+/* Expressions on their own, outside a profile. */
 #include <inttypes.h>
 #include <string.h>
 
-#include "model/entry.h"
 #include "rank/profile.h"
 
 struct sprat_expression {
@@ -64,32 +63,27 @@ static status fill_expression(sprat_expression *e, const char *written, const sp
     return e->type ? SPRAT_OK : fail_memory();
 }
 
-sprat_status sprat_expression_compile(const char *written, const sprat_feature *inputs,
-                                      size_t input_count, const sprat_expression_options *options,
-                                      sprat_expression **expression) {
+status expression_compile(const char *written, const sprat_feature *inputs, size_t input_count,
+                          const sprat_expression_options *options, sprat_expression **expression) {
     *expression = mem_calloc(1, sizeof **expression);
-    entry entered;
-    entry_begin(&entered, NULL);
     status result = *expression
-                        ? fill_expression(*expression, written, inputs, input_count,
-                                          options ? options : &(sprat_expression_options){0})
+                        ? fill_expression(*expression, written, inputs, input_count, options)
                         : fail_memory();
-    entry_end(&entered);
     if (result != SPRAT_OK) {
-        sprat_expression_free(*expression);
+        expression_free(*expression);
         *expression = NULL;
     }
     return result;
 }
 
-const char *sprat_expression_type(const sprat_expression *expression) {
+const char *expression_type(const sprat_expression *expression) {
     return expression->type;
 }
 
-void sprat_expression_free(sprat_expression *expression) {
+void expression_free(sprat_expression *expression) {
     if (expression) {
         for (size_t i = 0; i < expression->inputs.count; i++) {
-            sprat_value_free((sprat_value *)expression->inputs.items[i].value);
+            value_free((sprat_value *)expression->inputs.items[i].value);
         }
         mem_free(expression->inputs.items);
         map_free(&expression->declared);
@@ -131,16 +125,13 @@ static status evaluate(sprat_expression *e, const sprat_named_value *inputs, siz
     return evaluator_run(e->evaluator, &request, result);
 }
 
-sprat_status sprat_expression_evaluate(sprat_expression *expression,
-                                       const sprat_named_value *inputs, size_t input_count,
-                                       const sprat_run_options *options, sprat_value **result) {
+status expression_evaluate(sprat_expression *expression, const sprat_named_value *inputs,
+                           size_t input_count, const sprat_run_options *options,
+                           sprat_value **result) {
     arena memory = {0};
     map given = {0};
     *result = NULL;
-    entry entered;
-    entry_begin(&entered, options);
     status outcome = evaluate(expression, inputs, input_count, options, &memory, &given, result);
-    entry_end(&entered);
     map_free(&given);
     arena_free(&memory);
     return outcome;

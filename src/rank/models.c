@@ -4,7 +4,7 @@
 
 #include "base/watch.h"
 #include "kernels/cast.h"
-#include "model/model.h"
+#include "model/handover.h"
 #include "ops/sparse/segment.h"
 #include "passes/padding.h"
 #include "rank/profile.h"
@@ -16,15 +16,15 @@ enum { BATCH_DOCUMENTS = 256, BATCH_TOKENS = 1024, BATCH_CELLS = 1 << 20 };
 static status link_inputs(sprat_profile *p, ranking_model *m) {
     for (int i = 0; i < m->source_count; i++) {
         size_t index = 0;
-        TRY(sprat_model_find_input(m->model, m->sources[i].name, &index));
+        TRY(model_find_input(m->model, m->sources[i].name, &index));
         if (m->inputs[index]) {
             return fail(SPRAT_ERROR_ARGUMENT, "its input '%s' has two sources", m->sources[i].name);
         }
         TRY(link_passage(p, &m->sources[i].passage));
         m->inputs[index] = m->sources[i].passage.evaluator;
     }
-    for (size_t i = 0; i < m->model->input_count; i++) {
-        const sprat_port *input = &m->model->inputs[i];
+    for (size_t i = 0; i < m->input_ports.count; i++) {
+        const sprat_port *input = &m->input_ports.items[i];
         if (dtype_is_indirect(input->dtype)) {
             return fail(SPRAT_ERROR_UNSUPPORTED, "its input '%s' is not numeric", input->name);
         }
@@ -37,18 +37,18 @@ static status link_inputs(sprat_profile *p, ranking_model *m) {
 }
 
 static status load_model(sprat_profile *p, ranking_model *m) {
-    const sprat_model *host = p->workshop.host;
     arena *memory = &p->workshop.library.memory;
     TRY(m->file ? SPRAT_OK : fail(SPRAT_ERROR_ARGUMENT, "it names no file"));
     const char *path = NULL;
     TRY(profile_path(p, p->root, m->file, &path));
-    sprat_load_options options = {sprat_model_threads(host), host->source->plain};
-    TRY(model_load_inside(p->root, path, &options, &m->model));
+    TRY(model_load(p->root, path, &p->workshop.settings, &(sprat_load_options){0}, &m->model));
+    m->input_ports = model_inputs(m->model);
+    m->output_ports = model_outputs(m->model);
     for (int i = 0; i < m->alias_count; i++) {
-        TRY(sprat_model_find_output(m->model, m->aliases[i].output, &(size_t){0}));
+        TRY(model_find_output(m->model, m->aliases[i].output, &(size_t){0}));
     }
-    m->inputs = arena_new(memory, evaluator *, m->model->input_count);
-    m->wanted = arena_new(memory, bool, m->model->output_count);
+    m->inputs = arena_new(memory, evaluator *, m->input_ports.count);
+    m->wanted = arena_new(memory, bool, m->output_ports.count);
     return m->inputs && m->wanted ? link_inputs(p, m) : fail_memory();
 }
 
@@ -63,15 +63,15 @@ static bool spells(const char *alias, const char *name) {
 status link_model(sprat_profile *p, ranking_model *m, const char *alias, size_t *output) {
     TRY(m->model ? SPRAT_OK : load_model(p, m));
     const char *name = alias;
-    for (size_t i = 0; alias && i < m->model->output_count; i++) {
-        name = spells(alias, m->model->outputs[i].name) ? m->model->outputs[i].name : name;
+    for (size_t i = 0; alias && i < m->output_ports.count; i++) {
+        name = spells(alias, m->output_ports.items[i].name) ? m->output_ports.items[i].name : name;
     }
     for (int i = 0; alias && i < m->alias_count; i++) {
         name = strcmp(m->aliases[i].alias, alias) == 0 ? m->aliases[i].output : name;
     }
     *output = 0;
-    TRY(name ? sprat_model_find_output(m->model, name, output) : SPRAT_OK);
-    if (m->model->output_count == 0 || dtype_is_indirect(m->model->outputs[*output].dtype)) {
+    TRY(name ? model_find_output(m->model, name, output) : SPRAT_OK);
+    if (m->output_ports.count == 0 || dtype_is_indirect(m->output_ports.items[*output].dtype)) {
         return fail(SPRAT_ERROR_UNSUPPORTED, "its output is not numeric");
     }
     m->wanted[*output] = true;
@@ -89,7 +89,7 @@ typedef struct shortcuts {
     int64_t shapes[][MAX_RANK]; /* by input, filled up with zeros */
 } shortcuts;
 
-typedef struct model_run {
+typedef struct model_call {
     ranking_model *m;
     sprat_value *const *inputs;
     sprat_value **outputs;
@@ -103,37 +103,37 @@ typedef struct model_run {
     buffer *cells;
     sprat_tensor *tensors; /* the inputs, and then the outputs */
     arena memory;
-} model_run;
+} model_call;
 
 static bool is_free(const sprat_port *p, int axis) {
     return p->rank > axis && p->shape[axis] < 0;
 }
 
 /* The length of an input that is one sequence, or 0. */
-static int64_t sequence_length(const model_run *r, size_t input) {
+static int64_t sequence_length(const model_call *r, size_t input) {
     const sprat_value *v = r->inputs[input];
     bool is_sequence =
-        is_free(&r->m->model->inputs[input], 1) && v->type.count >= 2 && v->shape[1] == 1;
+        is_free(&r->m->input_ports.items[input], 1) && v->type.count >= 2 && v->shape[1] == 1;
     return is_sequence ? v->shape[2] : 0;
 }
 
-static status begin_model_run(model_run *r) {
-    const sprat_model *model = r->m->model;
+static status begin_model_call(model_call *r) {
+    const ranking_model *m = r->m;
     r->order = arena_new(&r->memory, keyed_index, 2 * r->count);
-    r->length_axes = arena_new(&r->memory, int, model->input_count);
-    r->shapes = arena_alloc(&r->memory, model->input_count, sizeof *r->shapes);
-    r->cells = arena_new(&r->memory, buffer, model->input_count);
-    r->tensors = arena_new(&r->memory, sprat_tensor, model->input_count + model->output_count);
+    r->length_axes = arena_new(&r->memory, int, m->input_ports.count);
+    r->shapes = arena_alloc(&r->memory, m->input_ports.count, sizeof *r->shapes);
+    r->cells = arena_new(&r->memory, buffer, m->input_ports.count);
+    r->tensors = arena_new(&r->memory, sprat_tensor, m->input_ports.count + m->output_ports.count);
     TRY(r->order && r->length_axes && r->shapes && r->cells && r->tensors ? SPRAT_OK
                                                                           : fail_memory());
-    for (size_t i = 0; i < model->input_count; i++) {
+    for (size_t i = 0; i < m->input_ports.count; i++) {
         if (r->inputs[i]->width) {
             return fail(SPRAT_ERROR_ARGUMENT, "input '%s' must be dense, but is %s",
-                        model->inputs[i].name, r->inputs[i]->parts.type);
+                        m->input_ports.items[i].name, r->inputs[i]->parts.type);
         }
         r->full_length = max_i64(r->full_length, sequence_length(r, i));
     }
-    for (size_t i = 0; i < model->input_count; i++) {
+    for (size_t i = 0; i < m->input_ports.count; i++) {
         bool longest = r->full_length > 0 && sequence_length(r, i) == r->full_length;
         r->length_axes[i] = longest ? 1 : AXIS_NONE;
     }
@@ -141,11 +141,11 @@ static status begin_model_run(model_run *r) {
 }
 
 /* The documents' key is the length that they are cut to. */
-static status stage_inputs(const model_run *r, const keyed_index *documents, int64_t count) {
-    for (size_t i = 0; i < r->m->model->input_count; i++) {
+static status stage_inputs(const model_call *r, const keyed_index *documents, int64_t count) {
+    for (size_t i = 0; i < r->m->input_ports.count; i++) {
         const sprat_value *v = r->inputs[i];
         int64_t *shape = r->shapes[i], cells = type_subspace(&v->type);
-        dtype type = r->m->model->inputs[i].dtype;
+        dtype type = r->m->input_ports.items[i].dtype;
         memcpy(shape, v->shape + 1, (size_t)v->type.count * sizeof(int64_t));
         if (r->length_axes[i] != AXIS_NONE) {
             shape[1] = (int64_t)documents->key;
@@ -170,19 +170,19 @@ static status unless_refused(status outcome) {
     return outcome == SPRAT_OK || outcome == SPRAT_ERROR_MEMORY ? outcome : watch_status();
 }
 
-static status prove_batching(model_run *r, const graph *source, free_inputs inputs, shortcuts *s) {
-    const sprat_model *model = r->m->model;
-    for (size_t i = 0; i < model->input_count; i++) {
-        if (!is_free(&model->inputs[i], 0) || inputs.views[i].shape[0] != 1) {
+static status prove_batching(model_call *r, const graph *source, free_inputs inputs, shortcuts *s) {
+    const ranking_model *m = r->m;
+    for (size_t i = 0; i < m->input_ports.count; i++) {
+        if (!is_free(&m->input_ports.items[i], 0) || inputs.views[i].shape[0] != 1) {
             return SPRAT_OK;
         }
     }
     graph *batched = NULL;
-    inputs.batch_axes = arena_new(&r->memory, int, model->input_count);
+    inputs.batch_axes = arena_new(&r->memory, int, m->input_ports.count);
     inputs.length_axes = s->probe ? inputs.length_axes : NULL;
     TRY(inputs.batch_axes ? batch_graph(source, &inputs, &batched) : fail_memory());
-    s->batches = batched && model->input_count > 0;
-    for (size_t i = 0; s->batches && i < model->output_count; i++) {
+    s->batches = batched && m->input_ports.count > 0;
+    for (size_t i = 0; s->batches && i < m->output_ports.count; i++) {
         const fact *f = &batched->outputs.items[i].value->fact;
         s->batches = !r->m->wanted[i] ||
                      dim_equal(fact_dim(f, 0), fact_dim(&batched->inputs.items[0].value->fact, 0));
@@ -191,26 +191,27 @@ static status prove_batching(model_run *r, const graph *source, free_inputs inpu
     return SPRAT_OK;
 }
 
-static status prove_padding(const model_run *r, const graph *source, const free_inputs *inputs,
+static status prove_padding(const model_call *r, const graph *source, const free_inputs *inputs,
                             shortcuts *s) {
     padding_probe probe = {0};
     if (cut_length(1, r->full_length) < r->full_length) {
         TRY(find_padding_probe(source, inputs, r->full_length, r->m->wanted, &probe));
     }
     s->mask_count = probe.mask_count;
-    return probe.graph ? model_derive(r->m->model, probe.graph, &s->probe) : SPRAT_OK;
+    return probe.graph ? model_from_graph(probe.graph, settings_of(r->m->model), &s->probe)
+                       : SPRAT_OK;
 }
 
-static status prove_shortcuts(model_run *r, shortcuts *s) {
-    const sprat_model *model = r->m->model;
-    view *views = arena_new(&r->memory, view, model->input_count);
+static status prove_shortcuts(model_call *r, shortcuts *s) {
+    const ranking_model *m = r->m;
+    view *views = arena_new(&r->memory, view, m->input_ports.count);
     TRY(views ? SPRAT_OK : fail_memory());
-    for (size_t i = 0; i < model->input_count; i++) {
-        TRY(port_accept(&model->inputs[i], &r->tensors[i], &views[i]));
+    for (size_t i = 0; i < m->input_ports.count; i++) {
+        TRY(port_accept(&m->input_ports.items[i], &r->tensors[i], &views[i]));
     }
     graph *source = NULL;
     free_inputs inputs = {.views = views, .length_axes = r->length_axes};
-    TRY(model_graph(model, SPRAT_STAGE_SOURCE, false, &source));
+    TRY(model_graph(m->model, SPRAT_STAGE_SOURCE, false, &source));
     status result = unless_refused(prove_padding(r, source, &inputs, s));
     result = result ? result : prove_batching(r, source, inputs, s);
     graph_free(source);
@@ -220,18 +221,18 @@ static status prove_shortcuts(model_run *r, shortcuts *s) {
 static void shortcuts_free(shortcuts *s) {
     for (shortcuts *next = NULL; s; s = next) {
         next = s->next;
-        sprat_model_free(s->probe);
+        model_free(s->probe);
         mem_free(s);
     }
 }
 
 void ranking_model_free(ranking_model *m) {
     shortcuts_free(m->shortcuts);
-    sprat_model_free(m->model);
+    model_free(m->model);
 }
 
-static status find_shortcuts(model_run *r) {
-    size_t bytes = r->m->model->input_count * sizeof *r->shapes;
+static status find_shortcuts(model_call *r) {
+    size_t bytes = r->m->input_ports.count * sizeof *r->shapes;
     TRY(stage_inputs(r, &(keyed_index){.key = (double)r->full_length}, 1));
     for (r->shortcuts = r->m->shortcuts; r->shortcuts; r->shortcuts = r->shortcuts->next) {
         if (memcmp(r->shortcuts->shapes, r->shapes, bytes) == 0) {
@@ -241,7 +242,8 @@ static status find_shortcuts(model_run *r) {
     shortcuts *s = mem_calloc(1, sizeof *s + bytes);
     TRY(s ? SPRAT_OK : fail_memory());
     memcpy(s->shapes, r->shapes, bytes);
-    status proven = r->m->model->source->plain ? SPRAT_OK : unless_refused(prove_shortcuts(r, s));
+    status proven =
+        settings_of(r->m->model)->plain ? SPRAT_OK : unless_refused(prove_shortcuts(r, s));
     if (proven != SPRAT_OK) {
         shortcuts_free(s);
         return proven;
@@ -252,15 +254,15 @@ static status find_shortcuts(model_run *r) {
     return SPRAT_OK;
 }
 
-static status run_probe(const model_run *r, const keyed_index *document, sprat_tensor *results) {
+static status run_probe(const model_call *r, const keyed_index *document, sprat_tensor *results) {
     TRY(stage_inputs(r, document, 1));
-    return sprat_model_run(r->shortcuts->probe, r->tensors, results, r->options);
+    return model_run(r->shortcuts->probe, r->tensors, results, r->options);
 }
 
 /* Lowers the document's key to the length that gives the same results. `results` has room for the
  * probe's outputs twice. */
-static status cut_padding(const model_run *r, keyed_index *document, sprat_tensor *results) {
-    size_t count = r->shortcuts->probe->output_count;
+static status cut_padding(const model_call *r, keyed_index *document, sprat_tensor *results) {
+    size_t count = model_outputs(r->shortcuts->probe).count;
     keyed_index cut = *document;
     TRY(run_probe(r, document, results));
     cut.key = (double)probe_needed_length(results, r->shortcuts->mask_count, r->full_length);
@@ -270,15 +272,15 @@ static status cut_padding(const model_run *r, keyed_index *document, sprat_tenso
         *document = cut;
     }
     for (size_t i = 0; i < 2 * count; i++) {
-        sprat_tensor_free(&results[i]);
+        handover_free(&results[i]);
     }
     return outcome;
 }
 
-static status order_documents(model_run *r) {
+static status order_documents(model_call *r) {
     const sprat_model *probe = r->shortcuts->probe;
     sprat_tensor *results =
-        arena_new(&r->memory, sprat_tensor, probe ? 2 * probe->output_count : 0);
+        arena_new(&r->memory, sprat_tensor, probe ? 2 * model_outputs(probe).count : 0);
     TRY(results ? SPRAT_OK : fail_memory());
     for (int64_t i = 0; i < r->count; i++) {
         r->order[i] = (keyed_index){.key = (double)r->full_length, .index = i};
@@ -291,9 +293,9 @@ static status order_documents(model_run *r) {
 /* ---- Running ---- */
 
 /* Only documents of one length share a run, so that none depends on which others there are. */
-static int64_t batch_size(const model_run *r, int64_t first) {
+static int64_t batch_size(const model_call *r, int64_t first) {
     int64_t most = r->shortcuts->batches ? min_i64(BATCH_DOCUMENTS, r->count - first) : 1;
-    for (size_t i = 0; i < r->m->model->input_count; i++) {
+    for (size_t i = 0; i < r->m->input_ports.count; i++) {
         most = min_i64(most, BATCH_CELLS / type_subspace(&r->inputs[i]->type));
     }
     const keyed_index *documents = r->order + first;
@@ -321,7 +323,7 @@ static status type_of_output(const sprat_tensor *t, int64_t count, tensor_type *
     return SPRAT_OK;
 }
 
-static status keep_output(const model_run *r, const sprat_tensor *t, const keyed_index *documents,
+static status keep_output(const model_call *r, const sprat_tensor *t, const keyed_index *documents,
                           int64_t count, sprat_value **output) {
     tensor_type type;
     TRY(type_of_output(t, count, &type));
@@ -337,18 +339,18 @@ static status keep_output(const model_run *r, const sprat_tensor *t, const keyed
     return SPRAT_OK;
 }
 
-static status run_batch(const model_run *r, const keyed_index *documents, int64_t count) {
-    sprat_model *model = r->m->model;
-    sprat_tensor *results = r->tensors + model->input_count;
+static status run_batch(const model_call *r, const keyed_index *documents, int64_t count) {
+    const ranking_model *m = r->m;
+    sprat_tensor *results = r->tensors + m->input_ports.count;
     TRY(stage_inputs(r, documents, count));
-    TRY(sprat_model_run(model, r->tensors, results, r->options));
+    TRY(model_run(m->model, r->tensors, results, r->options));
     status result = SPRAT_OK;
-    for (size_t i = 0; i < model->output_count; i++) {
+    for (size_t i = 0; i < m->output_ports.count; i++) {
         if (result == SPRAT_OK && r->m->wanted[i] &&
             (result = keep_output(r, &results[i], documents, count, &r->outputs[i])) != SPRAT_OK) {
-            error_prefix("output '%s'", model->outputs[i].name);
+            error_prefix("output '%s'", m->output_ports.items[i].name);
         }
-        sprat_tensor_free(&results[i]);
+        handover_free(&results[i]);
     }
     return result;
 }
@@ -356,27 +358,27 @@ static status run_batch(const model_run *r, const keyed_index *documents, int64_
 status run_ranking_model(ranking_model *m, sprat_value *const *inputs, int64_t count,
                          const sprat_run_options *options, sprat_value **outputs) {
     bool each = false;
-    for (size_t i = 0; i < m->model->input_count; i++) {
+    for (size_t i = 0; i < m->input_ports.count; i++) {
         each = each || inputs[i]->parts.batch;
     }
-    model_run r = {.m = m,
-                   .inputs = inputs,
-                   .outputs = outputs,
-                   .options = options,
-                   .count = each ? count : 1};
-    status result = begin_model_run(&r);
+    model_call r = {.m = m,
+                    .inputs = inputs,
+                    .outputs = outputs,
+                    .options = options,
+                    .count = each ? count : 1};
+    status result = begin_model_call(&r);
     result = result ? result : find_shortcuts(&r);
     result = result ? result : order_documents(&r);
     for (int64_t first = 0, taken = 0; first < r.count && result == SPRAT_OK; first += taken) {
         taken = batch_size(&r, first);
         result = run_batch(&r, r.order + first, taken);
     }
-    for (size_t i = 0; i < m->model->output_count; i++) {
+    for (size_t i = 0; i < m->output_ports.count; i++) {
         if (outputs[i]) {
             outputs[i]->parts.batch = each;
         }
     }
-    for (size_t i = 0; r.cells && i < m->model->input_count; i++) {
+    for (size_t i = 0; r.cells && i < m->input_ports.count; i++) {
         buffer_free(&r.cells[i]);
     }
     arena_free(&r.memory);

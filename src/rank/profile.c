@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/os/folder.h"
-#include "model/entry.h"
 #include "ops/text/cast_text.h"
 
 enum { USUAL_RERANK_COUNT = 100, USUAL_RANK_OFFSET = 60 };
@@ -111,7 +110,7 @@ static status link_declarations(sprat_profile *p) {
 
 static status read_default(declaration *d, const char *written, arena *memory) {
     sprat_string string = {written, strlen(written)};
-    sprat_value_free(d->value);
+    value_free(d->value);
     d->value = NULL;
     if (d->type.count > 0) {
         return value_read(string.data, string.size, SPRAT_FORM_LITERAL, &d->type, &d->value);
@@ -257,13 +256,8 @@ static status link_profile(sprat_profile *p) {
     return SPRAT_OK;
 }
 
-static status load(const char *written, const char *path, const sprat_profile_options *options,
-                   sprat_profile **profile) {
-    static const sprat_profile_options defaults = {0};
-    options = options ? options : &defaults;
-    *profile = NULL;
-    TRY(written || path ? SPRAT_OK
-                        : fail(SPRAT_ERROR_ARGUMENT, "the profile's text or path is NULL"));
+status profile_load(const char *written, const char *path, const sprat_profile_options *options,
+                    sprat_profile **profile) {
     sprat_profile *p = mem_calloc(1, sizeof *p);
     TRY(p ? SPRAT_OK : fail_memory());
     for (int i = 0; i < PHASE_COUNT; i++) {
@@ -271,41 +265,28 @@ static status load(const char *written, const char *path, const sprat_profile_op
         p->phases[i].keep_count = INT64_MAX;
     }
     const char *folder = options->folder && options->folder[0] ? options->folder : NULL;
-    entry entered;
-    entry_begin(&entered, NULL);
     status result = workshop_open(&p->workshop, options->threads, options->plain);
     result = result ? result : find_folders(p, path, folder);
     result = result ? result : read_profile(p, written, path, options->name);
     result = result ? result : link_profile(p);
-    entry_end(&entered);
     if (result != SPRAT_OK) {
-        sprat_profile_free(p);
+        profile_free(p);
         return path ? fail_within(result, "cannot load '%s'", path) : result;
     }
     *profile = p;
     return SPRAT_OK;
 }
 
-sprat_status sprat_profile_load(const char *path, const sprat_profile_options *options,
-                                sprat_profile **profile) {
-    return load(NULL, path, options, profile);
-}
-
-sprat_status sprat_profile_parse(const char *written, const sprat_profile_options *options,
-                                 sprat_profile **profile) {
-    return load(written, NULL, options, profile);
-}
-
-const sprat_feature *sprat_profile_input(const sprat_profile *profile, size_t index) {
+const sprat_feature *profile_input(const sprat_profile *profile, size_t index) {
     return index < profile->inputs.count ? &profile->inputs.items[index] : NULL;
 }
 
-void sprat_profile_free(sprat_profile *p) {
+void profile_free(sprat_profile *p) {
     if (!p) {
         return;
     }
     for (size_t i = 0; i < p->declarations.count; i++) {
-        sprat_value_free(p->declarations.items[i]->value);
+        value_free(p->declarations.items[i]->value);
     }
     for (size_t i = 0; i < p->models.count; i++) {
         ranking_model_free(p->models.items[i]);

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "rank/evaluator.h"
+#include "rank/rank.h"
 
 /* An expression that is parsed once every function is known. */
 typedef struct passage {
@@ -61,6 +62,7 @@ typedef struct ranking_model {
 
     /* Once a feature mentions it. */
     sprat_model *model;
+    port_list input_ports, output_ports;
     evaluator **inputs;
     bool *wanted; /* by output */
     _Atomic(struct shortcuts *) shortcuts;

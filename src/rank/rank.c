@@ -3,8 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "model/entry.h"
-#include "model/model.h"
 #include "ops/sparse/segment.h"
 #include "rank/profile.h"
 
@@ -132,15 +130,15 @@ static status derive_across_hits(ranking *r, const derivation *d, sprat_value **
 }
 
 static status run_for_documents(ranking *r, ranking_model *m, model_results *results) {
-    sprat_value **inputs = arena_new(&r->memory, sprat_value *, m->model->input_count);
-    model_results fresh = {arena_new(&r->memory, sprat_value *, m->model->output_count),
+    sprat_value **inputs = arena_new(&r->memory, sprat_value *, m->input_ports.count);
+    model_results fresh = {arena_new(&r->memory, sprat_value *, m->output_ports.count),
                            arena_new(&r->memory, int64_t, r->total)};
     TRY(inputs && fresh.outputs && fresh.places ? SPRAT_OK : fail_memory());
-    for (size_t i = 0; i < m->model->input_count; i++) {
+    for (size_t i = 0; i < m->input_ports.count; i++) {
         TRY(evaluate(r, m->inputs[i], true, &inputs[i]));
     }
     status result = run_ranking_model(m, inputs, r->count, r->options, fresh.outputs);
-    for (size_t i = 0; i < m->model->output_count; i++) {
+    for (size_t i = 0; i < m->output_ports.count; i++) {
         result = own(r, result, &fresh.outputs[i]);
     }
     for (int64_t i = 0; i < r->count; i++) {
@@ -486,16 +484,13 @@ static status rank(ranking *r, const sprat_rank_request *request, hits *h) {
     return fill_hits(r, &s, asked ? min_i64(asked, s.count) : s.count, h);
 }
 
-sprat_status sprat_profile_rank(sprat_profile *profile, const sprat_rank_request *request,
-                                const sprat_run_options *options, sprat_hits **result) {
+status profile_rank(sprat_profile *profile, const sprat_rank_request *request,
+                    const sprat_run_options *options, sprat_hits **result) {
     hits *h = mem_calloc(1, sizeof *h);
     ranking r = {profile, options, .total = NO_BATCH};
-    entry entered;
-    entry_begin(&entered, options);
     status outcome = h ? rank(&r, request, h) : fail_memory();
-    entry_end(&entered);
     for (size_t i = 0; i < r.owned.count; i++) {
-        sprat_value_free(r.owned.items[i]);
+        value_free(r.owned.items[i]);
     }
     mem_free(r.owned.items);
     map_free(&r.given);
@@ -504,15 +499,15 @@ sprat_status sprat_profile_rank(sprat_profile *profile, const sprat_rank_request
     arena_free(&r.memory);
     *result = outcome == SPRAT_OK ? &h->shown : NULL;
     if (outcome != SPRAT_OK) {
-        sprat_hits_free((sprat_hits *)h);
+        hits_free((sprat_hits *)h);
     }
     return outcome;
 }
 
-void sprat_hits_free(sprat_hits *shown) {
+void hits_free(sprat_hits *shown) {
     if (shown) {
         for (size_t i = 0; i < shown->feature_count; i++) {
-            sprat_value_free((sprat_value *)shown->features[i].value);
+            value_free((sprat_value *)shown->features[i].value);
         }
         arena_free(&((hits *)shown)->memory);
         mem_free(shown);

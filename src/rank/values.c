@@ -1,11 +1,11 @@
-/* The header's functions on values. */
+/* Values that callers make, read and write. */
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
-#include "base/cpu.h"
 #include "formats/expr/value.h"
 #include "model/handover.h"
+#include "rank/rank.h"
 
 static status create_of_type(const char *written, bool single, sprat_value **result) {
     arena names = {0};
@@ -17,12 +17,8 @@ static status create_of_type(const char *written, bool single, sprat_value **res
     return made;
 }
 
-sprat_status sprat_value_empty(const char *type, sprat_value **value) {
+status value_empty(const char *type, sprat_value **value) {
     return create_of_type(type, true, value);
-}
-
-const sprat_value_parts *sprat_value_parts_of(const sprat_value *value) {
-    return &value->parts;
 }
 
 static status check_cells(const sprat_value *v, const sprat_tensor *cells) {
@@ -132,31 +128,22 @@ static status adopt_parts(sprat_value *v, const sprat_value_parts *parts) {
     return SPRAT_OK;
 }
 
-sprat_status sprat_value_wrap(const sprat_value_parts *parts, sprat_value **value) {
+status value_wrap(const sprat_value_parts *parts, sprat_value **value) {
     TRY(create_of_type(parts->type, false, value));
     return value_deliver(*value, adopt_parts(*value, parts), value);
 }
 
-static status check_form(sprat_form form) {
-    return (unsigned)form <= SPRAT_FORM_JSON_HEX ? SPRAT_OK
-                                                 : fail(SPRAT_ERROR_ARGUMENT, "unknown form");
-}
-
-sprat_status sprat_value_read(const void *bytes, size_t size, sprat_form form, const char *type,
-                              sprat_value **value) {
+sprat_status value_read_as(const void *bytes, size_t size, sprat_form form, const char *type,
+                           sprat_value **value) {
     arena names = {0};
     tensor_type declared;
-    *value = NULL;
-    TRY(bytes || size == 0 ? check_form(form) : fail(SPRAT_ERROR_ARGUMENT, "the bytes are NULL"));
-    float_mode mode = float_mode_enter();
     status read = type ? type_parse(type, &names, &declared) : SPRAT_OK;
     read = read ? read : value_read(size ? bytes : "", size, form, type ? &declared : NULL, value);
-    float_mode_leave(mode);
     arena_free(&names);
     return read;
 }
 
-sprat_status sprat_value_item(const sprat_value *batch, int64_t index, sprat_value **value) {
+status value_item(const sprat_value *batch, int64_t index, sprat_value **value) {
     *value = NULL;
     if (index < 0 || index >= batch->parts.count) {
         return fail(SPRAT_ERROR_ARGUMENT, "there is no tensor %" PRId64 " among %" PRId64, index,
@@ -167,24 +154,19 @@ sprat_status sprat_value_item(const sprat_value *batch, int64_t index, sprat_val
     return SPRAT_OK;
 }
 
-sprat_status sprat_value_write(const sprat_value *value, int64_t index, sprat_form form,
-                               sprat_tensor *bytes) {
+status value_write(const sprat_value *value, int64_t index, sprat_form form, sprat_tensor *bytes) {
     sprat_value *item = NULL;
-    *bytes = (sprat_tensor){0};
-    TRY(check_form(form));
-    TRY(sprat_value_item(value, index, &item));
+    TRY(value_item(value, index, &item));
     text out = {0};
-    float_mode mode = float_mode_enter();
     if (form == SPRAT_FORM_BINARY) {
         write_binary(&out, item);
     } else {
         write_text(&out, item, form);
     }
-    float_mode_leave(mode);
     view written = view_dense(SPRAT_U8, 1, &(int64_t){(int64_t)out.size}, out.data);
     status result = out.failed ? fail_memory() : handover_copy(&written, bytes);
     text_free(&out);
-    sprat_value_free(item);
+    value_free(item);
     return result;
 }
 
@@ -201,8 +183,8 @@ static status stack_item(sprat_value *batch, const sprat_value *item) {
     return SPRAT_OK;
 }
 
-sprat_status sprat_value_stack(const char *type, const sprat_value *const *values, size_t count,
-                               sprat_value **batch) {
+status value_stack(const char *type, const sprat_value *const *values, size_t count,
+                   sprat_value **batch) {
     TRY(create_of_type(type, false, batch));
     for (size_t i = 0; i < count; i++) {
         status stacked = stack_item(*batch, values[i]);

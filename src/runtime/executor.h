@@ -22,6 +22,5 @@ typedef struct run_request {
     const sprat_run_options *options; /* for its profile; may be NULL */
 } run_request;
 
-/* The caller has entered the float mode. */
-/* The thread must have entered a watch. */
+/* The thread must have entered the float mode and a watch. */
 status executor_run(executor *e, const run_request *request);

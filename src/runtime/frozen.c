@@ -30,7 +30,7 @@ static void write_tensor(text *out, const sprat_tensor *t) {
     }
     write_number(out, t->rank);
     text_append(out, (const char *)t->shape, (size_t)t->rank * sizeof(int64_t));
-    size_t count = sprat_tensor_count(t);
+    size_t count = element_count(t);
     for (size_t i = 0; i < count && dtype_is_indirect(t->dtype); i++) {
         if (t->dtype == SPRAT_STRING) {
             const sprat_string *string = (const sprat_string *)t->data + i;

@@ -65,6 +65,15 @@ static inline sprat_tensor tensor_public(const tensor *t) {
     return (sprat_tensor){t->type, t->rank, t->shape, t->data};
 }
 
+/* 0 for SPRAT_NONE. */
+static inline size_t element_count(const sprat_tensor *t) {
+    size_t count = t->dtype != SPRAT_NONE;
+    for (int axis = 0; axis < t->rank; axis++) {
+        count *= (size_t)t->shape[axis];
+    }
+    return count;
+}
+
 /* Copies bools from outside, where any byte but 0 is true, as the 0 and 1 that operators rely on.
  * `to` may be `from`. */
 void copy_bools(void *to, const void *from, int64_t count);

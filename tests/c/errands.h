@@ -64,8 +64,7 @@ static sprat_model *make_network(int threads) {
         &b, emit_transpose(&b, x, ORDER(0, 2, 1)),
         emit_data(&b, SPRAT_F32, 2, (int64_t[]){NETWORK_CHANNELS, NETWORK_WIDTH}, network_numbers));
     sprat_model *model = NULL;
-    assert_ok(model_from_graph(finish_graph(&b, INPUTS(x)),
-                               &(sprat_load_options){.threads = threads}, &model));
+    assert_ok(load_graph(finish_graph(&b, INPUTS(x)), threads, &model));
     return model;
 }
 

@@ -4,7 +4,7 @@
 
 #include "testing.h"
 
-#include "model/model.h"
+#include "load_graph.h"
 #include "ops/control/control.h"
 #include "ops/math/elementwise.h"
 #include "ops/ml/lookup.h"
@@ -85,6 +85,6 @@ static inline sprat_model *make_mixed_model(int threads) {
                             emit(&b, &op_full_match, NULL, INPUTS(lower, pattern)),
                             emit_reverse_lookup(&b, lower, keys, -1)));
     sprat_model *model = NULL;
-    assert_ok(model_from_graph(b.graph, &(sprat_load_options){.threads = threads}, &model));
+    assert_ok(load_graph(b.graph, threads, &model));
     return model;
 }

@@ -3,7 +3,7 @@
 
 #include "testing.h"
 
-#include "model/model.h"
+#include "load_graph.h"
 #include "ops/math/elementwise.h"
 #include "ops/nn/conv.h"
 #include "ops/nn/recurrent.h"
@@ -46,5 +46,5 @@ static inline status make_signal_model(int threads, sprat_model **model) {
         graph_free(b.graph);
         return b.status;
     }
-    return model_from_graph(b.graph, &(sprat_load_options){.threads = threads}, model);
+    return load_graph(b.graph, threads, model);
 }

@@ -30,7 +30,7 @@ static const term *with_computed_cells(walker *w, const syntax *n, const term *c
                                        const term *constant) {
     compiler *c = &w->c;
     builder *b = &c->b;
-    int64_t count = (int64_t)sprat_tensor_count(&n->literal->parts.cells), shape[MAX_RANK];
+    int64_t count = (int64_t)element_count(&n->literal->parts.cells), shape[MAX_RANK];
     value **columns = arena_new(&c->memory, value *, n->operand_count + 1);
     int64_t *sources = arena_new(&c->memory, int64_t, count);
     if (!builder_check(b, columns && sources ? SPRAT_OK : fail_memory())) {

@@ -18,7 +18,7 @@ status library_mention(library *l, const char *feature) {
 
 void library_free(library *l) {
     for (size_t i = 0; i < l->literals.count; i++) {
-        sprat_value_free(l->literals.items[i]);
+        value_free(l->literals.items[i]);
     }
     mem_free(l->literals.items);
     mem_free(l->features.items);
@@ -316,7 +316,7 @@ static OWN_FRAME const syntax *parse_tensor(parser *p, place where) {
     literal_parser l = {p, new_node(p, SYNTAX_LITERAL, where)};
     sprat_value *cells = scan_cells(p->s, &written, &(cell_reader){parse_cell, &l});
     if (cells && !scan_check(p->s, list_push(&p->library->literals, cells))) {
-        sprat_value_free(cells);
+        value_free(cells);
     }
     l.n->literal = p->s->status == SPRAT_OK ? cells : l.n->literal;
     return l.n;

@@ -56,7 +56,7 @@ static status describe(sprat_value *v, const tensor_type *type) {
 status value_deliver(sprat_value *v, status outcome, sprat_value **result) {
     *result = outcome == SPRAT_OK ? v : NULL;
     if (outcome != SPRAT_OK) {
-        sprat_value_free(v);
+        value_free(v);
     } else {
         map_free(&v->rows);
         v->rows = (map){0};
@@ -69,7 +69,7 @@ status value_create(const tensor_type *type, sprat_value **result) {
     return value_deliver(v, v ? describe(v, type) : fail_memory(), result);
 }
 
-void sprat_value_free(sprat_value *v) {
+void value_free(sprat_value *v) {
     if (v) {
         vocabulary_free(&v->words);
         arena_free(&v->memory);

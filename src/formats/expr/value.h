@@ -64,6 +64,7 @@ status value_labels(const sprat_value *v, int64_t first, int64_t count, vocabula
 
 /* A batch of no tensors. */
 status value_create(const tensor_type *type, sprat_value **result);
+void value_free(sprat_value *v);
 
 /* Makes room for that many more. */
 status value_reserve(sprat_value *v, int64_t tensors, int64_t rows);

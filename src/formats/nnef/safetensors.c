@@ -46,7 +46,7 @@ static status add_tensor(package *p, const char *name, const json_t *entry, cons
     int64_t shape[MAX_RANK];
     size_t offset = 0;
     TRY(read_layout(entry, file->size - data_start, &stored, shape, &offset));
-    TRY(allowance_spend(p->allowance, sprat_tensor_count(&stored) * dtype_size(stored.dtype)));
+    TRY(allowance_spend(p->allowance, element_count(&stored) * dtype_size(stored.dtype)));
     member *m = package_add(p);
     const char *key = arena_string(&p->arena, name);
     if (!m || !key) {

@@ -287,7 +287,7 @@ static status check_item(dtype container, size_t index, const sprat_tensor *item
 
 /* A container copies its items, which may be containers of copies. */
 static size_t deep_bytes(const sprat_tensor *t) {
-    size_t count = t->dtype == SPRAT_NONE ? 0 : sprat_tensor_count(t);
+    size_t count = t->dtype == SPRAT_NONE ? 0 : element_count(t);
     size_t bytes = count * dtype_size(t->dtype);
     for (size_t i = 0; dtype_is_indirect(t->dtype) && i < count; i++) {
         bytes += t->dtype == SPRAT_STRING ? ((const sprat_string *)t->data)[i].size

@@ -1,11 +1,12 @@
-/* sprat_maxsim(): best similarity straight on the caller's memory. */
+#include "rank/maxsim.h"
+
 #include <inttypes.h>
 
 #include "base/memory.h"
 #include "base/os/machine.h"
+#include "base/watch.h"
 #include "kernels/cast.h"
 #include "kernels/similarity/similarity.h"
-#include "model/entry.h"
 #include "model/handover.h"
 
 typedef struct collection {
@@ -137,8 +138,7 @@ static status borrow_pool(int threads, thread_pool **pool) {
     return pool_create(threads, pool);
 }
 
-static status score(similarity *s, const sprat_tensor *query, int threads,
-                    const sprat_run_options *run) {
+static status score(similarity *s, const sprat_tensor *query, int threads) {
     thread_pool *pool = NULL;
     TRY(borrow_pool(threads, &pool));
     size_t bytes = similarity_scratch_bytes(s) * (size_t)pool_threads(pool);
@@ -147,8 +147,6 @@ static status score(similarity *s, const sprat_tensor *query, int threads,
     char *memory = mem_alloc_aligned(bytes + (size_t)elements * sizeof(float));
     status result = memory ? SPRAT_OK : fail_memory();
     if (memory) {
-        entry entered;
-        entry_begin(&entered, run);
         if (widens) {
             cast_row(SPRAT_F32, memory + bytes, query->dtype, query->data, elements);
         }
@@ -157,27 +155,14 @@ static status score(similarity *s, const sprat_tensor *query, int threads,
             similarity_run(s, memory, pool);
         }
         result = watch_status();
-        entry_end(&entered);
         mem_free(memory);
     }
     pool_release(pool ? atomic_exchange(&idle_pool, pool) : NULL);
     return result;
 }
 
-sprat_status sprat_maxsim(const sprat_tensor *query, const sprat_documents *documents,
-                          const sprat_maxsim_options *options, sprat_tensor *scores) {
-    return sprat_maxsim_cancellable(query, documents, options, NULL, scores);
-}
-
-sprat_status sprat_maxsim_cancellable(const sprat_tensor *query, const sprat_documents *documents,
-                                      const sprat_maxsim_options *options,
-                                      const sprat_run_options *run, sprat_tensor *scores) {
-    static const sprat_maxsim_options defaults = {0};
-    options = options ? options : &defaults;
-    *scores = (sprat_tensor){0};
-    if (!query || !documents || (unsigned)options->metric > SPRAT_METRIC_INVERSE_HAMMING) {
-        return fail(SPRAT_ERROR_ARGUMENT, "MaxSim needs a query, documents and a known metric");
-    }
+status maxsim(const sprat_tensor *query, const sprat_documents *documents,
+              const sprat_maxsim_options *options, sprat_tensor *scores) {
     status result = check_vectors(query, 2, options->metric);
     if (result != SPRAT_OK) {
         return fail_within(result, "the query");
@@ -193,9 +178,9 @@ sprat_status sprat_maxsim_cancellable(const sprat_tensor *query, const sprat_doc
     view shape = view_dense(SPRAT_F64, 1, &s.set_count, NULL);
     TRY(handover_create(&shape, scores));
     s.sums = scores->data;
-    result = score(&s, query, options->threads ? options->threads : machine_threads(), run);
+    result = score(&s, query, options->threads ? options->threads : machine_threads());
     if (result != SPRAT_OK) {
-        sprat_tensor_free(scores);
+        handover_free(scores);
     }
     return result;
 }

@@ -1,0 +1,116 @@
+/* The header's functions on models. */
+#include "model/model.h"
+
+#include "api/entry.h"
+
+/* From the file at `path`, or if that is NULL from the bytes. */
+static status load(const char *path, const void *bytes, size_t size,
+                   const sprat_load_options *options, sprat_model **model) {
+    sprat_load_options own = {0};
+    options_copy(&own, options, LOAD_OPTIONS_SIZE);
+    entry e;
+    entry_begin(&e, &(sprat_run_options){.cancelled = own.cancelled,
+                                         .context = own.context,
+                                         .timeout = own.timeout});
+    model_settings settings;
+    status result = settings_create(own.threads, own.plain, own.precision, &settings);
+    if (result == SPRAT_OK) {
+        result = path ? model_load(NULL, path, &settings, &own, model)
+                      : model_load_bytes(bytes, size, &settings, &own, model);
+    }
+    settings_release(&settings);
+    return entry_end(&e, result);
+}
+
+sprat_status sprat_model_load(const char *path, const sprat_load_options *options,
+                              sprat_model **model) {
+    *model = NULL;
+    if (!path) {
+        return fail(SPRAT_ERROR_ARGUMENT, "the model's path is NULL");
+    }
+    return load(path, NULL, 0, options, model);
+}
+
+sprat_status sprat_model_load_bytes(const void *bytes, size_t size,
+                                    const sprat_load_options *options, sprat_model **model) {
+    *model = NULL;
+    if (!bytes && size > 0) {
+        return fail(SPRAT_ERROR_ARGUMENT, "the model's bytes are NULL");
+    }
+    return load(NULL, bytes ? bytes : "", size, options, model);
+}
+
+sprat_status sprat_model_save(const sprat_model *model, const char *path) {
+    if (!path || !path[0]) {
+        return fail(SPRAT_ERROR_ARGUMENT, "the path to save to is empty");
+    }
+    entry e;
+    entry_begin(&e, NULL);
+    return entry_end(&e, model_save(model, path));
+}
+
+sprat_status sprat_model_select(sprat_model *model, const char *const *names, size_t count,
+                                sprat_model **selection) {
+    entry e;
+    entry_begin(&e, NULL);
+    return entry_end(&e, model_select(model, names, count, selection));
+}
+
+void sprat_model_trim(sprat_model *model) {
+    model_trim(model);
+}
+
+void sprat_model_free(sprat_model *model) {
+    model_free(model);
+}
+
+size_t sprat_model_input_count(const sprat_model *model) {
+    return model_inputs(model).count;
+}
+
+size_t sprat_model_output_count(const sprat_model *model) {
+    return model_outputs(model).count;
+}
+
+const sprat_port *sprat_model_input(const sprat_model *model, size_t index) {
+    return port_at(model_inputs(model), index);
+}
+
+const sprat_port *sprat_model_output(const sprat_model *model, size_t index) {
+    return port_at(model_outputs(model), index);
+}
+
+sprat_status sprat_model_find_input(const sprat_model *model, const char *name, size_t *index) {
+    return model_find_input(model, name, index);
+}
+
+sprat_status sprat_model_find_output(const sprat_model *model, const char *name, size_t *index) {
+    return model_find_output(model, name, index);
+}
+
+bool sprat_model_metadata(const sprat_model *model, size_t index, const char **key,
+                          const char **content) {
+    return model_metadata(model, index, key, content);
+}
+
+int sprat_model_threads(const sprat_model *model) {
+    return pool_threads(settings_of(model)->pool);
+}
+
+sprat_status sprat_model_run(sprat_model *model, const sprat_tensor *inputs, sprat_tensor *outputs,
+                             const sprat_run_options *options) {
+    entry e;
+    entry_begin(&e, options);
+    return entry_end(&e, model_run(model, inputs, outputs, &e.options));
+}
+
+sprat_status sprat_model_describe(sprat_model *model, sprat_stage stage,
+                                  sprat_description **description) {
+    entry e;
+    entry_begin(&e, NULL);
+    return entry_end(&e, model_describe(model, stage, description));
+}
+
+void sprat_description_free(sprat_description *description) {
+    description_free(description);
+}
