@@ -3,25 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-/* A real type of at most 16 bits. Codes above `largest` are NaN, but for an infinity right after
- * it. Types without a negative zero use its code for NaN. */
-typedef struct small_real {
-    int bits, fraction_bits, bias;
-    unsigned largest;
-    bool has_infinity, lacks_negative_zero;
-} small_real;
-
-static const small_real small_reals[] = {
-    [SPRAT_F16] = {16, 10, 15, 0x7BFF, .has_infinity = true},
-    [SPRAT_BF16] = {16, 7, 127, 0x7F7F, .has_infinity = true},
-    [SPRAT_F8E4M3FN] = {8, 3, 7, 0x7E},
-    [SPRAT_F8E4M3FNUZ] = {8, 3, 8, 0x7F, .lacks_negative_zero = true},
-    [SPRAT_F8E5M2] = {8, 2, 15, 0x7B, .has_infinity = true},
-    [SPRAT_F8E5M2FNUZ] = {8, 2, 16, 0x7F, .lacks_negative_zero = true},
-    [SPRAT_F4E2M1] = {4, 1, 1, 0x7},
-    [SPRAT_F8E8M0] = {9, 0, 127, 0xFE}, /* no sign and no zero */
-};
-
 static const struct {
     int bits;
     bool is_signed;
@@ -54,8 +35,8 @@ bool is_container(sprat_dtype dtype) {
 }
 
 bool is_real(sprat_dtype dtype) {
-    return dtype == SPRAT_F32 || dtype == SPRAT_F64 ||
-           (dtype < sizeof small_reals / sizeof *small_reals && small_reals[dtype].bits > 0);
+    return is_numeric(dtype) &&
+           (dtype >= sizeof integers / sizeof *integers || integers[dtype].bits == 0);
 }
 
 bool is_numeric(sprat_dtype dtype) {
@@ -90,65 +71,33 @@ bool set_integer(sprat_tensor *tensor, size_t index, int64_t value) {
     return get_integer(tensor, index) == value && (value >= 0 || tensor->dtype != SPRAT_U64);
 }
 
-static double decode(const small_real *type, unsigned code) {
-    unsigned sign = 1U << (type->bits - 1);
-    unsigned magnitude = code & (sign - 1);
-    int exponent = (int)(magnitude >> type->fraction_bits);
-    unsigned one = 1U << type->fraction_bits;
-    bool subnormal = exponent == 0 && type->fraction_bits > 0;
-    double value = ldexp((magnitude & (one - 1)) + (subnormal ? 0 : one),
-                         exponent + subnormal - type->bias - type->fraction_bits);
-    if (magnitude > type->largest) {
-        value = type->has_infinity && magnitude == type->largest + 1 ? INFINITY : NAN;
-    }
-    if (code == sign && type->lacks_negative_zero) {
-        return NAN;
-    }
-    return code & sign ? -value : value;
-}
-
-/* Searches the codes, which rise with their values. Saturates, and breaks ties to even. */
-static unsigned encode(const small_real *type, double value) {
-    unsigned low = 0;
-    unsigned high = type->largest;
-    while (high - low > 1) {
-        unsigned middle = (low + high) / 2;
-        *(decode(type, middle) <= fabs(value) ? &low : &high) = middle;
-    }
-    double midpoint = (decode(type, low) + decode(type, high)) / 2;
-    unsigned code =
-        fabs(value) < midpoint || (fabs(value) == midpoint && low % 2 == 0) ? low : high;
-    return value < 0 && code != 0 ? code | 1U << (type->bits - 1) : code;
+static void *element_at(const sprat_tensor *tensor, size_t index) {
+    return (char *)tensor->data + index * sprat_dtype_size(tensor->dtype);
 }
 
 double get_number(const sprat_tensor *tensor, size_t index) {
-    switch (tensor->dtype) {
-    case SPRAT_F32:
+    double value = 0;
+    if (tensor->dtype == SPRAT_F32) { /* the usual type needs no call */
         return ((const float *)tensor->data)[index];
-    case SPRAT_F64:
-        return ((const double *)tensor->data)[index];
-    case SPRAT_U64:
-        return (double)get_bits(tensor, index);
-    default:
-        return is_real(tensor->dtype)
-                   ? decode(&small_reals[tensor->dtype], (unsigned)get_bits(tensor, index))
-                   : (double)get_integer(tensor, index);
     }
+    check(sprat_convert(SPRAT_F64, &value, tensor->dtype, element_at(tensor, index), 1));
+    return value;
+}
+
+/* Gives what the element then holds. */
+static double store_real(sprat_tensor *tensor, size_t index, double value) {
+    check(sprat_convert(tensor->dtype, element_at(tensor, index), SPRAT_F64, &value, 1));
+    return get_number(tensor, index);
 }
 
 static bool set_small_real(sprat_tensor *tensor, size_t index, double value) {
-    const small_real *type = &small_reals[tensor->dtype];
-    unsigned sign = 1U << (type->bits - 1);
-    if (isnan(value)) {
-        set_bits(tensor, index, type->lacks_negative_zero ? sign : sign - 1);
-        return isnan(get_number(tensor, index));
+    /* A type with no infinity and no NaN turns all that is too large into its largest number. */
+    double largest = tensor->dtype == SPRAT_F4E2M1 ? store_real(tensor, index, INFINITY) : INFINITY;
+    double kept = store_real(tensor, index, value);
+    if (!isfinite(value)) {
+        return isnan(value) ? isnan(kept) : kept == value;
     }
-    if (isinf(value) && type->has_infinity) {
-        set_bits(tensor, index, (type->largest + 1) | (value < 0 ? sign : 0));
-        return true;
-    }
-    set_bits(tensor, index, encode(type, value));
-    return fabs(value) <= decode(type, type->largest) && (value > 0 || type->fraction_bits > 0);
+    return isfinite(kept) && fabs(value) <= largest && (value > 0 || tensor->dtype != SPRAT_F8E8M0);
 }
 
 bool set_number(sprat_tensor *tensor, size_t index, double value) {

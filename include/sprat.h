@@ -173,6 +173,11 @@ SPRAT_API const char *sprat_dtype_name(sprat_dtype dtype);
 /* The number of elements. */
 SPRAT_API size_t sprat_tensor_count(const sprat_tensor *tensor);
 
+/* Converts `count` numbers or bools to another such type, as ONNX's Cast does without `saturate`:
+ * floats round to the nearest, and integers wrap. The two arrays must not overlap. */
+SPRAT_API sprat_status sprat_convert(sprat_dtype to_type, void *to, sprat_dtype from_type,
+                                     const void *from, size_t count);
+
 /* Frees a tensor that sprat handed over, with its shape, strings and items, and zeroes it. Only
  * `data` is read, so {.data = data} frees a tensor of which nothing else was kept. */
 SPRAT_API void sprat_tensor_free(sprat_tensor *tensor);
@@ -300,6 +305,13 @@ SPRAT_API sprat_status sprat_model_find_input(const sprat_model *model, const ch
                                               size_t *index);
 SPRAT_API sprat_status sprat_model_find_output(const sprat_model *model, const char *name,
                                                size_t *index);
+
+/* Finds which of a table's columns feeds the input `name`: the one of that name, else one that
+ * converters such as skl2onnx rename to it ("home.dest" to "home_dest"), else the same in any
+ * letter case and without blanks around it. Returns how many fit equally well, and stores the first
+ * two. */
+SPRAT_API size_t sprat_match_column(const char *name, const char *const *columns, size_t count,
+                                    size_t places[2]);
 
 /* The model's properties, such as its producer. False once `index` is past the last. */
 SPRAT_API bool sprat_model_metadata(const sprat_model *model, size_t index, const char **key,
@@ -654,9 +666,20 @@ SPRAT_API sprat_status sprat_profile_load_sized(size_t options_size, const char 
 SPRAT_API sprat_status sprat_profile_parse_sized(size_t options_size, const char *text,
                                                  const sprat_profile_options *options,
                                                  sprat_profile **profile);
-#define sprat_profile_load(...) sprat_profile_load_sized(sizeof(sprat_profile_options), __VA_ARGS__)
-#define sprat_profile_parse(...) \
-    sprat_profile_parse_sized(sizeof(sprat_profile_options), __VA_ARGS__)
+
+static inline sprat_status sprat_profile_load_current(const char *path,
+                                                      const sprat_profile_options *options,
+                                                      sprat_profile **profile) {
+    return sprat_profile_load_sized(sizeof *options, path, options, profile);
+}
+#define sprat_profile_load sprat_profile_load_current
+
+static inline sprat_status sprat_profile_parse_current(const char *text,
+                                                       const sprat_profile_options *options,
+                                                       sprat_profile **profile) {
+    return sprat_profile_parse_sized(sizeof *options, text, options, profile);
+}
+#define sprat_profile_parse sprat_profile_parse_current
 
 SPRAT_API void sprat_profile_free(sprat_profile *profile);
 

@@ -3,10 +3,8 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
-#include <wchar.h>
-#include <wctype.h>
 
-enum { MOST_TITLE_LINES = 50, SHOWN_COLUMNS = 30, NOT_FOUND = -1 };
+enum { MOST_TITLE_LINES = 50, SHOWN_COLUMNS = 30 };
 
 sprat_string trimmed(sprat_string cell) {
     while (cell.size > 0 && isblank((unsigned char)cell.data[0])) {
@@ -20,48 +18,6 @@ sprat_string trimmed(sprat_string cell) {
 
 /* ---- Names ---- */
 
-typedef enum spelling { AS_WRITTEN, AS_CONVERTED, LOOSELY } spelling;
-
-/* Takes one character from the front. Converters turn all but letters, digits and + into _. */
-static wint_t take_character(sprat_string *name, spelling how) {
-    wchar_t c = 0;
-    size_t length = mbrtowc(&c, name->data, name->size, &(mbstate_t){0});
-    length = length == 0 || length > name->size ? 1 : length;
-    *name = (sprat_string){name->data + length, name->size - length};
-    wint_t kept = iswalnum((wint_t)c) || c == '+' ? (wint_t)c : '_';
-    return how == LOOSELY ? towlower(kept) : kept;
-}
-
-static bool names_match(const char *column, const char *wanted, spelling how) {
-    if (how == AS_WRITTEN) {
-        return strcmp(column, wanted) == 0;
-    }
-    sprat_string a = {column, strlen(column)}, b = {wanted, strlen(wanted)};
-    a = how == LOOSELY ? trimmed(a) : a;
-    if (isdigit((unsigned char)a.data[0]) && b.data[0] == '_') { /* and put one before a digit */
-        take_character(&b, how);
-    }
-    while (a.size > 0 && b.size > 0) {
-        if (take_character(&a, how) != take_character(&b, how)) {
-            return false;
-        }
-    }
-    return a.size == 0 && b.size == 0;
-}
-
-/* Also stores a second column that fits as well, if there is one. */
-static ptrdiff_t search(const table_layout *layout, const char *wanted, ptrdiff_t *rival) {
-    ptrdiff_t found = *rival = NOT_FOUND;
-    for (int how = AS_WRITTEN; how <= LOOSELY && found == NOT_FOUND; how++) {
-        for (size_t i = 0; i < layout->width; i++) {
-            if (names_match(layout->names[i], wanted, (spelling)how)) {
-                *(found == NOT_FOUND ? &found : rival) = (ptrdiff_t)i;
-            }
-        }
-    }
-    return found;
-}
-
 static const char *list_columns(const table_layout *layout) {
     const char *list = "";
     for (size_t i = 0; i < layout->width && i < SHOWN_COLUMNS; i++) {
@@ -71,28 +27,28 @@ static const char *list_columns(const table_layout *layout) {
 }
 
 size_t column_named(const table_layout *layout, const char *name) {
-    ptrdiff_t rival = NOT_FOUND, found = search(layout, name, &rival);
-    if (found == NOT_FOUND) {
+    size_t places[2], found = sprat_match_column(name, layout->names, layout->width, places);
+    if (found == 0) {
         die("there is no column '%s'%s\nline %zu has %s\n--columns names the ones to use", name,
             suggest(name, layout->names, layout->width), layout->line, list_columns(layout));
     }
-    if (rival != NOT_FOUND) {
-        die("line %zu: columns %td and %td, '%s' and '%s', both fit '%s'", layout->line, found + 1,
-            rival + 1, layout->names[found], layout->names[rival], name);
+    if (found > 1) {
+        die("line %zu: columns %zu and %zu, '%s' and '%s', both fit '%s'", layout->line,
+            places[0] + 1, places[1] + 1, layout->names[places[0]], layout->names[places[1]], name);
     }
-    return (size_t)found;
+    return places[0];
 }
 
 /* ---- The header ---- */
 
 /* Each row near the top is tried as the header, with each separator. */
-typedef struct contest {
+typedef struct header_search {
     text_list wanted; /* without items, only their count is known */
     char separator;
     table_layout best;
     size_t best_score;
     bool any_row;
-} contest;
+} header_search;
 
 static size_t filled_cells(const csv_row *row) {
     size_t filled = 0;
@@ -111,7 +67,7 @@ static table_layout layout_of(const csv_row *row, char separator) {
     return layout;
 }
 
-static void enter(contest *c, const table_layout *layout, size_t score) {
+static void consider(header_search *c, const table_layout *layout, size_t score) {
     if (!c->any_row || score > c->best_score) {
         c->best = *layout;
         c->best_score = score;
@@ -120,17 +76,17 @@ static void enter(contest *c, const table_layout *layout, size_t score) {
 }
 
 static bool try_named(void *context, const csv_row *row) {
-    contest *c = context;
+    header_search *c = context;
     table_layout layout = layout_of(row, c->separator);
     size_t found = 0;
     /* Past a few, more names would cost time and hardly change the winner. */
     size_t tried = c->wanted.count < SHOWN_COLUMNS ? c->wanted.count : SHOWN_COLUMNS;
     for (size_t i = 0; i < tried; i++) {
-        ptrdiff_t rival = NOT_FOUND;
-        found += search(&layout, c->wanted.items[i], &rival) != NOT_FOUND;
+        size_t places[2];
+        found += sprat_match_column(c->wanted.items[i], layout.names, layout.width, places) > 0;
     }
     if (row->count > 0) {
-        enter(c, &layout, 2 * found + (filled_cells(row) > 1));
+        consider(c, &layout, 2 * found + (filled_cells(row) > 1));
     }
     return found < tried && row->line < MOST_TITLE_LINES;
 }
@@ -143,7 +99,7 @@ static size_t named_width(const table_layout *layout) {
 
 /* With no names to go by, only a line with one cell filled can be told for a title. */
 static bool try_unnamed(void *context, const csv_row *row) {
-    contest *c = context;
+    header_search *c = context;
     size_t filled = filled_cells(row);
     if (filled == 0) {
         return row->line < MOST_TITLE_LINES;
@@ -151,11 +107,11 @@ static bool try_unnamed(void *context, const csv_row *row) {
     bool is_title = filled == 1 && c->wanted.count > 1 && !option_given("no-header");
     table_layout layout = layout_of(row, c->separator);
     bool fits = named_width(&layout) == c->wanted.count;
-    enter(c, &layout, is_title ? 0 : fits ? SIZE_MAX : row->count);
+    consider(c, &layout, is_title ? 0 : fits ? SIZE_MAX : row->count);
     return is_title && row->line < MOST_TITLE_LINES;
 }
 
-static table_layout hold_contest(const csv_file *file, text_list wanted, row_handler *judge) {
+static table_layout find_header(const csv_file *file, text_list wanted, row_handler *judge) {
     const char *separators = option_given("separator") ? option_text("separator") : ",;\t|";
     if (strcmp(separators, "tab") == 0 || strcmp(separators, "\\t") == 0) {
         separators = "\t";
@@ -163,7 +119,7 @@ static table_layout hold_contest(const csv_file *file, text_list wanted, row_han
     if (option_given("separator") && (strlen(separators) != 1 || strchr("\"\r\n", *separators))) {
         die_of_usage("--separator takes one character, or 'tab'");
     }
-    contest c = {wanted};
+    header_search c = {wanted};
     for (; *separators; separators++) {
         c.separator = *separators;
         preview_rows(file, c.separator, judge, &c);
@@ -176,12 +132,16 @@ static table_layout hold_contest(const csv_file *file, text_list wanted, row_han
 }
 
 table_layout find_columns(const csv_file *file, text_list wanted) {
-    table_layout layout = hold_contest(file, wanted, try_named);
+    table_layout layout = find_header(file, wanted, try_named);
     for (size_t i = 0; i < wanted.count; i++) {
         layout.places[i] = column_named(&layout, wanted.items[i]);
         const char *name = layout.names[layout.places[i]];
-        layout.padded |= trimmed((sprat_string){name, strlen(name)}).size < strlen(name) &&
-                         !names_match(name, wanted.items[i], AS_CONVERTED);
+        sprat_string bare = trimmed((sprat_string){name, strlen(name)});
+        /* Blanks that the model's own name accounts for are no padding. */
+        const char *spellings[] = {format_text("%.*s", (int)bare.size, bare.data), name};
+        size_t places[2];
+        sprat_match_column(wanted.items[i], spellings, 2, places);
+        layout.padded |= bare.size < strlen(name) && places[0] == 0;
     }
     return layout;
 }
@@ -199,7 +159,7 @@ static bool looks_like_data(const table_layout *layout) {
 }
 
 table_layout find_unnamed_columns(const csv_file *file, size_t count) {
-    table_layout layout = hold_contest(file, (text_list){NULL, count}, try_unnamed);
+    table_layout layout = find_header(file, (text_list){NULL, count}, try_unnamed);
     if (layout.width == 0 || named_width(&layout) != count) {
         die("the model takes %zu columns, but line %zu has %zu: %s\n--columns names the ones to "
             "use",

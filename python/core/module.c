@@ -76,7 +76,35 @@ static PyObject *isa(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     return text_to_python(sprat_isa());
 }
 
+static PyObject *match_column(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *name;
+    PyObject *columns;
+    if (!PyArg_ParseTuple(arguments, "sO!", &name, &PyList_Type, &columns)) {
+        return NULL;
+    }
+    Py_ssize_t count = PyList_Size(columns);
+    const char **names = PyMem_New(const char *, count);
+    if (!names) {
+        return PyErr_NoMemory();
+    }
+    for (Py_ssize_t i = 0; i < count; i++) {
+        names[i] = PyUnicode_AsUTF8AndSize(PyList_GetItem(columns, i), NULL);
+        if (!names[i]) { /* a name that is not Unicode is no input's */
+            PyErr_Clear();
+            names[i] = "";
+        }
+    }
+    size_t places[2] = {0}, found = sprat_match_column(name, names, (size_t)count, places);
+    PyMem_Free((void *)names);
+    return Py_BuildValue(found == 0   ? "()"
+                         : found == 1 ? "(n)"
+                                      : "(nn)",
+                         (Py_ssize_t)places[0], (Py_ssize_t)places[1]);
+}
+
 static PyMethodDef functions[] = {
+    {"match_column", match_column, METH_VARARGS,
+     "The places of up to two columns that fit an input."},
     {"isa", isa, METH_NOARGS,
      "isa()\n--\n\nThe kernels in use: 'portable', 'avx2', 'avx512' or 'neon'.\n\n"
      "The environment variable SPRAT_ISA forces a lower set than the CPU's best."},

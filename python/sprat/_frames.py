@@ -1,8 +1,7 @@
 """A model's inputs from a pandas or Polars frame. Neither library is imported here."""
 
 import math
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sprat._convert import is_polars, named_columns, refuse_categorical
-from sprat._core import Error
+from sprat._core import Error, match_column
 from sprat._describe import Port
 
 _SHOWN_COLUMNS = 30
@@ -30,29 +29,15 @@ def frame_to_feeds(frame: Any, inputs: Sequence[Port]) -> dict[str, NDArray[Any]
     return feeds
 
 
-def _as_converted(name: str) -> str:
-    """What skl2onnx makes of a column's name."""
-    return re.sub(r"^(?=\d)|[^\w+]", "_", name)
-
-
-_SPELLINGS: tuple[Callable[[str], str], ...] = (
-    str,
-    _as_converted,
-    lambda name: _as_converted(name.strip()).lower(),
-)
-
-
 def _places(port: Port, names: list[str], alone: bool) -> list[int]:
     width = None if port.shape is None else 1 if len(port.shape) < 2 else port.shape[-1]
     fixed = isinstance(width, int)
     if width == 1 or not fixed:
-        for spell in _SPELLINGS:
-            wanted = spell(port.name)
-            found = [i for i, name in enumerate(names) if spell(name) == wanted]
-            if len(found) > 1:
-                raise Error(f"the columns {[names[i] for i in found]} all fit {port.name!r}")
-            if found:
-                return found
+        found = match_column(port.name, names)
+        if len(found) > 1:
+            raise Error(f"the columns {[names[i] for i in found]} all fit {port.name!r}")
+        if found:
+            return list(found)
     if alone and (width == len(names) or not fixed):
         return list(range(len(names)))
     listed = ", ".join(map(repr, names[:_SHOWN_COLUMNS])) + ", ..." * (len(names) > _SHOWN_COLUMNS)

@@ -3,6 +3,8 @@
 #include "base/limits.h"
 #include "base/memory.h"
 #include "model/handover.h"
+#include "ops/math/arithmetic.h"
+#include "ops/math/elementwise.h"
 
 const char *sprat_last_error(void) {
     return error_message();
@@ -28,6 +30,22 @@ size_t sprat_tensor_count(const sprat_tensor *t) {
     return element_count(t);
 }
 
+static bool is_convertible(dtype type) {
+    return dtype_size(type) > 0 && dtype_is_number_or_bool(type);
+}
+
+sprat_status sprat_convert(sprat_dtype to_type, void *to, sprat_dtype from_type, const void *from,
+                           size_t count) {
+    if (!is_convertible(to_type) || !is_convertible(from_type)) {
+        return fail(SPRAT_ERROR_ARGUMENT, "cannot convert %s to %s: both must be numbers or bools",
+                    dtype_label(from_type).text, dtype_label(to_type).text);
+    }
+    float_mode mode = float_mode_enter();
+    convert_elements(to_type, to, from_type, from, (int64_t)count);
+    float_mode_leave(mode);
+    return SPRAT_OK;
+}
+
 void sprat_tensor_free(sprat_tensor *t) {
     if (t) {
         handover_free(t);
@@ -42,8 +60,8 @@ int64_t sprat_limit_get(sprat_limit which) {
     return (unsigned)which < SPRAT_LIMIT_COUNT ? limit_of(which) : -1;
 }
 
-sprat_status sprat_limit_set(sprat_limit which, int64_t value) {
-    return limit_set(which, value);
+sprat_status sprat_limit_set(sprat_limit which, int64_t number) {
+    return limit_set(which, number);
 }
 
 sprat_status sprat_limits_parse(const char *written) {

@@ -2,6 +2,7 @@
 #include "model/model.h"
 
 #include "api/entry.h"
+#include "model/columns.h"
 
 /* From the file at `path`, or if that is NULL from the bytes. */
 static status load(const char *path, const void *bytes, size_t size,
@@ -86,6 +87,11 @@ sprat_status sprat_model_find_input(const sprat_model *model, const char *name, 
 
 sprat_status sprat_model_find_output(const sprat_model *model, const char *name, size_t *index) {
     return model_find_output(model, name, index);
+}
+
+size_t sprat_match_column(const char *name, const char *const *columns, size_t count,
+                          size_t places[2]) {
+    return match_column(name, columns, count, places);
 }
 
 bool sprat_model_metadata(const sprat_model *model, size_t index, const char **key,

@@ -74,14 +74,17 @@ sprat_status sprat_profile_parse_sized(size_t options_size, const char *written,
     return load(written, NULL, options, options_size, profile);
 }
 
-/* The brackets keep the header's macros of these two names from expanding. */
-sprat_status(sprat_profile_load)(const char *path, const sprat_profile_options *options,
-                                 sprat_profile **profile) {
+/* The functions themselves, which the header's macros hide. */
+#undef sprat_profile_load
+#undef sprat_profile_parse
+
+sprat_status sprat_profile_load(const char *path, const sprat_profile_options *options,
+                                sprat_profile **profile) {
     return load(NULL, path, options, PROFILE_OPTIONS_SIZE, profile);
 }
 
-sprat_status(sprat_profile_parse)(const char *written, const sprat_profile_options *options,
-                                  sprat_profile **profile) {
+sprat_status sprat_profile_parse(const char *written, const sprat_profile_options *options,
+                                 sprat_profile **profile) {
     return load(written, NULL, options, PROFILE_OPTIONS_SIZE, profile);
 }
 

@@ -30,12 +30,12 @@ enum {
 #define GATE_OPEN ((uint64_t)1 << 31)
 #define GATE_JOINED (GATE_OPEN - 1)
 
-typedef struct member {
+typedef struct pool_worker {
     _Alignas(CACHE_LINE) _Atomic int64_t next; /* the first unclaimed task of this one's share */
     int64_t end;
     struct team *team;
     thread_handle thread;
-} member;
+} pool_worker;
 
 /* The threads of one process. A forked child abandons its parent's team and starts its own. */
 typedef struct team {
@@ -50,8 +50,8 @@ typedef struct team {
     _Alignas(CACHE_LINE) atomic_bool taken;
     atomic_int sleepers;
     unsigned fork_count;
-    monitor *idle;    /* where workers sleep */
-    member members[]; /* the first stands for the caller */
+    monitor *idle;         /* where workers sleep */
+    pool_worker members[]; /* the first stands for the caller */
 } team;
 
 struct thread_pool {
@@ -80,7 +80,7 @@ static void relax(void) {
 
 static void run_tasks(team *t, int worker) {
     for (int i = 0; i < t->size; i++) {
-        member *share = &t->members[(worker + i) % t->size];
+        pool_worker *share = &t->members[(worker + i) % t->size];
         while (atomic_load_explicit(&share->next, memory_order_relaxed) < share->end) {
             int64_t task = atomic_fetch_add_explicit(&share->next, 1, memory_order_relaxed);
             if (task < share->end) {
@@ -122,7 +122,7 @@ static void wake_all(team *t) {
 }
 
 static void *work(void *argument) {
-    member *self = argument;
+    pool_worker *self = argument;
     team *t = self->team;
     float_mode_enter();
     for (uint64_t job = 0; !t->stopping; await_news(t, job)) {
@@ -144,7 +144,7 @@ static void *work(void *argument) {
 
 /* The team is smaller than asked if the system refuses a thread. */
 static team *team_start(int threads) {
-    size_t bytes = sizeof(team) + (size_t)threads * sizeof(member);
+    size_t bytes = sizeof(team) + (size_t)threads * sizeof(pool_worker);
     team *t = mem_alloc_aligned(bytes);
     monitor *idle = t ? monitor_create() : NULL;
     if (!idle) {
@@ -155,7 +155,7 @@ static team *team_start(int threads) {
     t->fork_count = fork_count;
     t->idle = idle;
     for (t->size = 1; t->size < threads; t->size++) {
-        member *m = &t->members[t->size];
+        pool_worker *m = &t->members[t->size];
         m->team = t;
         if (!thread_start(&m->thread, work, m)) {
             break;

@@ -17,7 +17,7 @@ static void bring_deadline_forward(watch *w, double seconds, double timeout) {
 
 void watch_enter(watch *w, const sprat_run_options *options) {
     watch *outer = current;
-    *w = (watch){outer, .work_until_poll = WORK_BETWEEN_POLLS, .ration = NO_RATION};
+    *w = (watch){outer, .work_until_poll = WORK_BETWEEN_POLLS, .budget = NO_BUDGET};
     current = w;
     if (outer) {
         w->cancelled = outer->cancelled;
@@ -49,7 +49,7 @@ void watch_leave(const watch *w) {
 }
 
 void watch_follow(watch *w, const watch *leader) {
-    *w = (watch){current, leader, .work_until_poll = WORK_BETWEEN_POLLS, .ration = NO_RATION};
+    *w = (watch){current, leader, .work_until_poll = WORK_BETWEEN_POLLS, .budget = NO_BUDGET};
     current = w;
 }
 
@@ -90,21 +90,21 @@ bool watch_stops(int64_t work) {
     if (!w) {
         return false;
     }
-    work = clamp_i64(work, 0, NO_RATION);
-    if (w->ration != NO_RATION && w->ration >= 0) {
-        w->ration -= work;
+    work = clamp_i64(work, 0, NO_BUDGET);
+    if (w->budget != NO_BUDGET && w->budget >= 0) {
+        w->budget -= work;
     }
     w->work_until_poll -= work;
     if (w->work_until_poll < 0) {
         poll(w);
     }
-    return w->stop != GOING || w->ration < 0;
+    return w->stop != GOING || w->budget < 0;
 }
 
 static status status_of(const watch *w) {
     switch (w ? w->stop : GOING) {
     case GOING:
-        return w && w->ration < 0 ? fail_limit(SPRAT_LIMIT_FOLDING, "folding takes too much work")
+        return w && w->budget < 0 ? fail_limit(SPRAT_LIMIT_FOLDING, "folding takes too much work")
                                   : SPRAT_OK;
     case CANCELLED:
         return fail(SPRAT_ERROR_CANCELLED, "the call was cancelled");
@@ -135,11 +135,11 @@ status watch_poll(void) {
     return status_of(w);
 }
 
-int64_t watch_ration(int64_t work) {
+int64_t watch_budget(int64_t work) {
     watch *w = current;
-    int64_t left = w ? w->ration : NO_RATION;
+    int64_t left = w ? w->budget : NO_BUDGET;
     if (w) {
-        w->ration = work;
+        w->budget = work;
     }
     return left;
 }

@@ -1,4 +1,4 @@
-/* Ending a call early: the caller's callback, the deadline, and the ration of constant folding.
+/* Ending a call early: the caller's callback, the deadline, and the budget of constant folding.
  *
  * A call into the library enters a watch, which stays with its thread. Code that can take longer
  * than it takes to read and write its data reports its work there, in units of roughly one float
@@ -23,7 +23,7 @@ typedef struct watch {
     void *context;
     double deadline; /* by clock_seconds(); 0 if there is none */
     double timeout;  /* that set the deadline; 0 if the limit did */
-    int64_t work_until_poll, ration;
+    int64_t work_until_poll, budget;
     atomic_int stop; /* why; 0 while the call may go on */
 } watch;
 
@@ -62,6 +62,6 @@ static inline bool watch_stopped_after(watch *w, int64_t work) {
 }
 
 /* Lets loops do this much more work before they give up, and returns what was left of the last
- * ration. Running out ends with the next ration. */
-#define NO_RATION (INT64_MAX / 2)
-int64_t watch_ration(int64_t work);
+ * budget. Running out ends with the next budget. */
+#define NO_BUDGET (INT64_MAX / 2)
+int64_t watch_budget(int64_t work);

@@ -26,9 +26,9 @@ typedef struct attention_plan {
 } attention_plan;
 
 /* What a mask leaves of a window. Heads mostly share their masks, so each query keeps its last. */
-typedef struct survey {
+typedef struct cached_span {
     attention_span asked, found;
-} survey;
+} cached_span;
 
 /* The start of each worker's scratch. Its surveys and its attention_space follow. */
 typedef struct worker_state {
@@ -129,7 +129,7 @@ static status prepare(step *s, arena *plan) {
     p->blocks = ceil_div(p->group * p->queries, p->block_rows);
     bool each_row_differs = p->strides[ATTENTION_MASK].head && p->strides[ATTENTION_MASK].query;
     if (s->in[ATTENTION_MASK].type != SPRAT_NONE && !each_row_differs) {
-        p->surveys_bytes = (size_t)round_up(p->queries * (int64_t)sizeof(survey), CACHE_LINE);
+        p->surveys_bytes = (size_t)round_up(p->queries * (int64_t)sizeof(cached_span), CACHE_LINE);
     }
     p->worker_bytes =
         sizeof(worker_state) + p->surveys_bytes + attention_space_bytes(&p->head, p->block_rows);
@@ -166,7 +166,7 @@ static attention_span window_of(const step *s, const int64_t at[ARRAYS], int64_t
     return span;
 }
 
-static bool answers(const survey *known, const attention_span *asked) {
+static bool answers(const cached_span *known, const attention_span *asked) {
     return known->asked.mask == asked->mask && known->asked.begin == asked->begin &&
            known->asked.end == asked->end;
 }
@@ -187,9 +187,9 @@ static void find_span(const step *s, worker_state *w, const int64_t at[ARRAYS], 
         attention_survey(&p->head, span, &w->space);
         return;
     }
-    survey *known = (survey *)(w + 1) + (p->strides[ATTENTION_MASK].query ? query : 0);
+    cached_span *known = (cached_span *)(w + 1) + (p->strides[ATTENTION_MASK].query ? query : 0);
     if (!answers(known, &asked)) {
-        *known = (survey){asked, asked};
+        *known = (cached_span){asked, asked};
         attention_survey(&p->head, &known->found, &w->space);
     }
     *span = known->found;

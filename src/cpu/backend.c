@@ -4,7 +4,7 @@
 #include "cpu/fusion/rules.h"
 #include "kernels/copy.h"
 #include "kernels/matrix/gemm.h"
-#include "ops/math/similarity.h"
+#include "ops/math/best_similarity.h"
 #include "ops/nn/attention.h"
 #include "ops/nn/recurrent.h"
 #include "ops/quant/integer_product.h"

@@ -3,7 +3,7 @@
 
 #include "cpu/backend.h"
 #include "kernels/similarity/similarity.h"
-#include "ops/math/similarity.h"
+#include "ops/math/best_similarity.h"
 #include "ops/sparse/segment.h"
 
 static size_t row_bytes(const view *v) {

@@ -173,7 +173,7 @@ static status prepare(step *s, arena *plan) {
 /* ---- Running ---- */
 
 /* One direction of one slice of the batch. */
-typedef struct sweep {
+typedef struct direction_run {
     const step *s;
     const layer *l;
     const gemm_b *weights[2][PRODUCTS];
@@ -185,20 +185,20 @@ typedef struct sweep {
     int64_t *row_offsets;
     char *from_input, *from_state, *reset_state;
     uint8_t *codes; /* the rows of a quantised product */
-} sweep;
+} direction_run;
 
 static char *number_at(const layer *l, const void *data, int64_t offset) {
     return (char *)data + offset * (int64_t)l->unit;
 }
 
 /* A product's part of an input that is shaped like the bias, or NULL. */
-static const void *by_gate(const sweep *w, int input, const product *p) {
+static const void *by_gate(const direction_run *w, int input, const product *p) {
     const view *v = &w->s->in[input];
     return v->type == SPRAT_NONE ? NULL : number_at(w->l, v->data, p->bias_offset);
 }
 
 /* Rounds the rows of a product with int8 weights. A state gets a range of its own. */
-static void quantize_rows(const sweep *w, int kind, gemm *g) {
+static void quantize_rows(const direction_run *w, int kind, gemm *g) {
     const quantize_kernels *kernels = KERNELS(quantize_kernels);
     const product *p = &w->l->products[w->direction][kind];
     int64_t depth = g->b.depth;
@@ -219,7 +219,8 @@ static void quantize_rows(const sweep *w, int kind, gemm *g) {
 }
 
 /* Going through the weights `backwards` every other time finds the last of them still cached. */
-static void multiply(const sweep *w, int kind, int64_t rows, const void *in, bool backwards) {
+static void multiply(const direction_run *w, int kind, int64_t rows, const void *in,
+                     bool backwards) {
     const layer *l = w->l;
     const product *p = &l->products[w->direction][kind];
     gemm g = {.rows = rows,
@@ -245,13 +246,13 @@ static void multiply(const sweep *w, int kind, int64_t rows, const void *in, boo
     }
 }
 
-static int64_t time_of_step(const sweep *w, int64_t index) {
+static int64_t time_of_step(const direction_run *w, int64_t index) {
     const recurrent_attrs *attrs = w->s->attrs;
     bool reverse = attrs->direction == RECURRENT_REVERSE || w->direction == 1;
     return reverse ? w->l->time - 1 - index : index;
 }
 
-static void multiply_inputs(const sweep *w, int64_t first_step, int64_t steps) {
+static void multiply_inputs(const direction_run *w, int64_t first_step, int64_t steps) {
     const view *x = &w->s->in[RECURRENT_X];
     for (int64_t i = 0; i < steps; i++) {
         for (int64_t r = 0; r < w->rows; r++) {
@@ -263,7 +264,7 @@ static void multiply_inputs(const sweep *w, int64_t first_step, int64_t steps) {
 }
 
 /* The state and the memory are kept in their outputs. */
-static cell_row row_of(const sweep *w, int64_t hoisted, int64_t r) {
+static cell_row row_of(const direction_run *w, int64_t hoisted, int64_t r) {
     const layer *l = w->l;
     const step *s = w->s;
     int64_t state = (w->direction * l->batch + w->first + r) * l->units;
@@ -280,7 +281,7 @@ static cell_row row_of(const sweep *w, int64_t hoisted, int64_t r) {
     return row;
 }
 
-static void advance(const sweep *w, int64_t hoisted, int64_t time) {
+static void advance(const direction_run *w, int64_t hoisted, int64_t time) {
     const layer *l = w->l;
     const cell *c = &l->cells[w->direction];
     const view *y = &w->s->out[RECURRENT_OUT_Y], *lengths = &w->s->in[RECURRENT_LENGTHS];
@@ -307,7 +308,7 @@ static void advance(const sweep *w, int64_t hoisted, int64_t time) {
 }
 
 static void run_sweep(void *context, int64_t task, int worker) {
-    sweep w = *(const sweep *)context;
+    direction_run w = *(const direction_run *)context;
     const layer *l = w.l;
     w.direction = (int)(task / l->slices);
     w.first = task % l->slices * l->slice_rows;
@@ -379,7 +380,7 @@ static status run(const step *s, const run_context *c) {
             memmove(s->out[i].data, initial->data, view_bytes(&s->out[i]));
         }
     }
-    sweep shared = {.s = s, .l = l, .pool = l->threaded_tasks ? NULL : c->pool};
+    direction_run shared = {.s = s, .l = l, .pool = l->threaded_tasks ? NULL : c->pool};
     gemm_b variable[2][PRODUCTS];
     for (int d = 0; d < l->directions; d++) {
         for (int kind = 0; kind < l->product_count; kind++) {

@@ -10,17 +10,17 @@
 #include "base/limits.h"
 #include "formats/json.h"
 
-typedef struct feed {
+typedef struct json_input {
     const char *at, *end;
     bool starved;
-} feed;
+} json_input;
 
 static bool is_digit(char c) {
     return c >= '0' && c <= '9';
 }
 
 static size_t feed_up_to_a_number(void *buffer, size_t room, void *context) {
-    feed *f = context;
+    json_input *f = context;
     f->starved = f->starved || errno == ENOMEM;
     size_t most = f->starved ? 0 : (size_t)min_i64((int64_t)room, f->end - f->at);
     size_t size = 0;
@@ -57,7 +57,7 @@ status parse_json(const char *bytes, size_t size, size_t flags, json_t **json,
     TRY(check_nesting(bytes, bytes + size));
     /* An allocation that gets its memory in a second way leaves ENOMEM behind too. */
     for (int attempt = 0; attempt < 2; attempt++) {
-        feed f = {bytes, bytes + size};
+        json_input f = {bytes, bytes + size};
         errno = 0;
         *json = json_load_callback(feed_up_to_a_number, &f, flags, error);
         if (!f.starved && errno != ENOMEM) {

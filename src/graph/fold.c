@@ -67,10 +67,10 @@ static status share_elements(const node *n, const view *inputs, tensor **result,
 static int64_t least_work(const node *n) {
     int64_t work = 0;
     for (int i = 0; i < n->input_count && !(n->op->flags & (OP_VIEW | OP_SHAPE_ONLY)); i++) {
-        work = min_i64(work + (n->inputs[i] ? n->inputs[i]->constant->count : 0), NO_RATION);
+        work = min_i64(work + (n->inputs[i] ? n->inputs[i]->constant->count : 0), NO_BUDGET);
     }
     for (int i = 0; i < n->output_count; i++) {
-        work = min_i64(work + fact_count(&n->outputs[i]->fact).value * WORK_PER_ELEMENT, NO_RATION);
+        work = min_i64(work + fact_count(&n->outputs[i]->fact).value * WORK_PER_ELEMENT, NO_BUDGET);
     }
     return work;
 }
@@ -79,13 +79,13 @@ static int64_t ration_of(const graph *root) {
     return root->foldable_elements * WORK_PER_ELEMENT + FREE_WORK;
 }
 
-static status evaluate_on_ration(graph *root, const node *n, const view *inputs,
+static status evaluate_on_budget(graph *root, const node *n, const view *inputs,
                                  const view *outputs, arena *work) {
-    watch_ration(ration_of(root));
+    watch_budget(ration_of(root));
     status result = watch_spend(least_work(n));
     result =
         result == SPRAT_OK ? node_evaluate(root->target.backend, n, inputs, outputs, work) : result;
-    int64_t left = watch_ration(NO_RATION);
+    int64_t left = watch_budget(NO_BUDGET);
     root->foldable_elements =
         clamp_i64((left - FREE_WORK) / WORK_PER_ELEMENT, 0, root->foldable_elements);
     return result;
@@ -117,7 +117,7 @@ static status compute(graph *root, const node *n, tensor **results, arena *work)
         TRY(tensor_create(outputs[i].type, outputs[i].rank, outputs[i].shape, &results[i]));
         outputs[i].data = results[i]->data;
     }
-    TRY(evaluate_on_ration(root, n, inputs, outputs, work));
+    TRY(evaluate_on_budget(root, n, inputs, outputs, work));
     for (int i = 0; i < n->output_count; i++) {
         tensor *t = results[i];
         TRY(elements_rehome(t->type, t->data, t->count, &t->heap));

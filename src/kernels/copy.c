@@ -4,9 +4,9 @@
 #include <string.h>
 
 enum {
-    BLOCK_BYTES = 65536,  /* about what one call of the kernel moves */
-    SHORT_AXIS = 8,       /* too short for an inner loop */
-    CROSSING_LINES = 256, /* that a transposition reads at a time, and keeps in the cache */
+    BLOCK_BYTES = 65536,    /* about what one call of the kernel moves */
+    SHORT_AXIS = 8,         /* too short for an inner loop */
+    TRANSPOSED_LINES = 256, /* that a transposition reads at a time, and keeps in the cache */
 };
 
 static void swap_axes(copy_plan *p, int a, int b) {
@@ -55,7 +55,7 @@ static void choose_block(copy_plan *p) {
     for (int axis = 0; gathers && axis < last; axis++) {
         if (p->from[axis] == unit) {
             move_axis_inwards(p, axis, last - 1);
-            columns = p->shape[last - 1] < SHORT_AXIS ? items / SHORT_AXIS : CROSSING_LINES;
+            columns = p->shape[last - 1] < SHORT_AXIS ? items / SHORT_AXIS : TRANSPOSED_LINES;
             break;
         }
     }

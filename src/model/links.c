@@ -189,8 +189,8 @@ static int64_t share_given_sizes(sprat_state *state) {
     }
     /* To the first mention of each symbol, and from there to the others. */
     for (int outwards = 0; outwards < 2; outwards++) {
-        for (size_t i = 0; i < m->ties.count; i++) {
-            const tie *t = &m->ties.items[i];
+        for (size_t i = 0; i < m->shared_dimensions.count; i++) {
+            const shared_dimension *t = &m->shared_dimensions.items[i];
             int64_t *ends[] = {&state->inputs[t->first_input].shape[t->first_axis],
                                &state->inputs[t->input].shape[t->axis]};
             *ends[outwards] = *ends[outwards] < 0 ? *ends[!outwards] : *ends[outwards];

@@ -31,7 +31,7 @@ static void source_release(model_source *source) {
 typedef struct symbol_binder {
     const model_source *source;
     dim_pool *pool;
-    bool tied;
+    bool merged;
 } symbol_binder;
 
 static dim bind_symbol(void *context, dim symbol) {
@@ -41,19 +41,19 @@ static dim bind_symbol(void *context, dim symbol) {
     if (size) {
         return dim_of(*size);
     }
-    return name && binder->tied ? dim_symbol(binder->pool, name) : dim_fresh(binder->pool, name);
+    return name && binder->merged ? dim_symbol(binder->pool, name) : dim_fresh(binder->pool, name);
 }
 
-static value *add_input(builder *b, const model_source *source, size_t index, bool tied) {
+static value *add_input(builder *b, const model_source *source, size_t index, bool merged) {
     if (source->constants[index]) {
         return emit_tensor(b, source->constants[index]);
     }
     const port *p = &source->graph->inputs.items[index];
     fact f = p->value->fact;
-    symbol_binder binder = {source, b->graph->dims, tied};
+    symbol_binder binder = {source, b->graph->dims, merged};
     for (int axis = 0; axis < f.rank; axis++) {
         dim size = dim_substitute(f.shape[axis], bind_symbol, &binder);
-        /* A run checks sizes and ties, but not formulas. */
+        /* A run checks sizes and shared dimensions, but not formulas. */
         f.shape[axis] = dim_is_fixed(size) || dim_is_symbol(size) ? size : dim_unknown();
     }
     value *input = NULL;
@@ -61,7 +61,7 @@ static value *add_input(builder *b, const model_source *source, size_t index, bo
     return input;
 }
 
-static status fill_graph(const sprat_model *m, sprat_stage stage, bool tied, graph *g,
+static status fill_graph(const sprat_model *m, sprat_stage stage, bool merged, graph *g,
                          exposed_delays *delays) {
     const graph *original = m->source->graph;
     value **inputs = arena_new(&g->arena, value *, original->inputs.count);
@@ -75,7 +75,7 @@ static status fill_graph(const sprat_model *m, sprat_stage stage, bool tied, gra
                                .plain = m->source->settings.plain};
     builder b = {.graph = g};
     for (size_t i = 0; i < original->inputs.count; i++) {
-        inputs[i] = add_input(&b, m->source, i, tied);
+        inputs[i] = add_input(&b, m->source, i, merged);
     }
     for (size_t i = 0; i < m->output_count; i++) {
         wanted[i] = m->wanted[i].value;
@@ -102,10 +102,10 @@ static status fill_graph(const sprat_model *m, sprat_stage stage, bool tied, gra
     return g->target.plain ? SPRAT_OK : g->target.backend->lower(g);
 }
 
-static status make_graph(const sprat_model *m, sprat_stage stage, bool tied, graph **result,
+static status make_graph(const sprat_model *m, sprat_stage stage, bool merged, graph **result,
                          exposed_delays *delays) {
     TRY(graph_create(NULL, result));
-    status filled = fill_graph(m, stage, tied, *result, delays);
+    status filled = fill_graph(m, stage, merged, *result, delays);
     filled = filled == SPRAT_OK ? watch_status() : filled;
     filled = dim_pool_check((*result)->dims) == SPRAT_OK ? filled : SPRAT_ERROR_MEMORY;
     if (filled != SPRAT_OK) {
@@ -115,9 +115,9 @@ static status make_graph(const sprat_model *m, sprat_stage stage, bool tied, gra
     return filled;
 }
 
-status model_graph(const sprat_model *m, sprat_stage stage, bool tied, graph **result) {
+status model_graph(const sprat_model *m, sprat_stage stage, bool merged, graph **result) {
     exposed_delays delays = {0};
-    status made = make_graph(m, stage, tied, result, &delays);
+    status made = make_graph(m, stage, merged, result, &delays);
     mem_free(delays.items);
     return made;
 }
@@ -131,12 +131,12 @@ static void variant_free(variant *v) {
     }
 }
 
-static status variant_create(const sprat_model *m, bool tied, variant **result) {
+static status variant_create(const sprat_model *m, bool merged, variant **result) {
     variant *v = mem_calloc(1, sizeof *v);
     if (!v) {
         return fail_memory();
     }
-    status made = make_graph(m, SPRAT_STAGE_LOWERED, tied, &v->graph, &v->delays);
+    status made = make_graph(m, SPRAT_STAGE_LOWERED, merged, &v->graph, &v->delays);
     made = made == SPRAT_OK ? program_create(v->graph, &v->program) : made;
     if (made == SPRAT_OK) {
         graph_unpin_constants(v->graph, false);
@@ -147,15 +147,15 @@ static status variant_create(const sprat_model *m, bool tied, variant **result) 
     return made;
 }
 
-status model_untied(sprat_model *m, const variant **result) {
+status model_general_variant(sprat_model *m, const variant **result) {
     variant *fresh = NULL, *none = NULL;
-    if (!m->untied) {
+    if (!m->general) {
         TRY(variant_create(m, false, &fresh));
-        if (!atomic_compare_exchange_strong(&m->untied, &none, fresh)) {
+        if (!atomic_compare_exchange_strong(&m->general, &none, fresh)) {
             variant_free(fresh);
         }
     }
-    *result = m->untied;
+    *result = m->general;
     return SPRAT_OK;
 }
 
@@ -406,9 +406,9 @@ void model_free(sprat_model *model) {
     recycled_release();
     model_free_derivatives(model);
     variant_free(model->main);
-    variant_free(model->untied);
+    variant_free(model->general);
     source_release(model->source);
-    mem_free(model->ties.items);
+    mem_free(model->shared_dimensions.items);
     map_free(&model->input_names.places);
     map_free(&model->output_names.places);
     arena_free(&model->arena);

@@ -34,9 +34,9 @@ status model_save(const sprat_model *model, const char *path);
 void model_trim(sprat_model *model);
 void model_free(sprat_model *model);
 
-/* Makes a private copy of the model's graph at some stage. With `tied`, input dimensions of one
+/* Makes a private copy of the model's graph at some stage. With `merged`, input dimensions of one
  * name are one symbol. Safe from any thread. */
-status model_graph(const sprat_model *m, sprat_stage stage, bool tied, graph **result);
+status model_graph(const sprat_model *m, sprat_stage stage, bool merged, graph **result);
 
 status model_describe(sprat_model *model, sprat_stage stage, sprat_description **result);
 void description_free(sprat_description *shown);

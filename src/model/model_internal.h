@@ -25,10 +25,10 @@ typedef struct variant {
 } variant;
 
 /* Two input dimensions with one name, which the main variant takes to be equal. */
-typedef struct tie {
+typedef struct shared_dimension {
     size_t input, first_input;
     int axis, first_axis;
-} tie;
+} shared_dimension;
 
 enum { IDLE_STATES = 64 };
 
@@ -42,8 +42,8 @@ struct sprat_model {
     name_index input_names, output_names;
 
     variant *main;
-    LIST(tie) ties;
-    _Atomic(variant *) untied; /* made when inputs first break a tie */
+    LIST(shared_dimension) shared_dimensions;
+    _Atomic(variant *) general; /* made when a shared dimension first has two sizes */
     _Atomic(struct derivative *) derivatives;
     _Atomic(sprat_state *) idle[IDLE_STATES];
 };
@@ -64,13 +64,13 @@ void model_free_derivatives(sprat_model *m);
 void model_free_idle_states(sprat_model *m);
 void model_trim_derivatives(sprat_model *m);
 
-status model_untied(sprat_model *m, const variant **result);
+status model_general_variant(sprat_model *m, const variant **result);
 
 /* `declared` may be NULL. */
 status port_describe(const char *name, const fact *f, const fact *declared, arena *memory,
                      sprat_port *result);
 
-/* Fills in the public ports and the ties, from the main variant. */
+/* Fills in the public ports and the shared dimensions, from the main variant. */
 status model_describe_ports(sprat_model *m);
 
 /* Finds a name among `count` that lie `stride` bytes apart. The error says `what` was looked for.

@@ -54,16 +54,18 @@ status port_describe(const char *name, const fact *f, const fact *declared, aren
     return SPRAT_OK;
 }
 
-static status find_ties(sprat_model *m, map *first_seen) {
+static status find_shared_dimensions(sprat_model *m, map *first_seen) {
     for (size_t i = 0; i < m->main->graph->inputs.count; i++) {
         const fact *f = &m->main->graph->inputs.items[i].value->fact;
         for (int axis = 0; axis < f->rank; axis++) {
             const char *name = dim_name(f->shape[axis]);
-            const tie *first = name ? map_get(first_seen, name, strlen(name)) : NULL;
+            const shared_dimension *first = name ? map_get(first_seen, name, strlen(name)) : NULL;
             if (first) {
-                TRY(list_push(&m->ties, (tie){i, first->input, axis, first->axis}));
+                TRY(list_push(&m->shared_dimensions,
+                              (shared_dimension){i, first->input, axis, first->axis}));
             } else if (name) {
-                tie *here = arena_copy(&m->arena, &(tie){i, i, axis, axis}, sizeof(tie));
+                shared_dimension *here = arena_copy(
+                    &m->arena, &(shared_dimension){i, i, axis, axis}, sizeof(shared_dimension));
                 TRY(here ? map_put(first_seen, name, strlen(name), here) : fail_memory());
             }
         }
@@ -94,7 +96,7 @@ status model_describe_ports(sprat_model *m) {
     TRY(name_index_fill(&m->input_names));
     TRY(name_index_fill(&m->output_names));
     map first_seen = {0};
-    status found = find_ties(m, &first_seen);
+    status found = find_shared_dimensions(m, &first_seen);
     map_free(&first_seen);
     return found;
 }

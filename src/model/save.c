@@ -40,7 +40,7 @@ static status write_simplified(const sprat_model *m, const graph *simplified, gr
 status model_save(const sprat_model *model, const char *path) {
     graph *simplified = NULL;
     graph *copy = NULL;
-    /* Untied, so that the file too runs when dimensions of one name differ. */
+    /* With separate symbols, so that the file too runs when dimensions of one name differ. */
     status result = model_graph(model, SPRAT_STAGE_SIMPLIFIED, false, &simplified);
     result = result == SPRAT_OK ? graph_create(NULL, &copy) : result;
     result = result == SPRAT_OK ? write_simplified(model, simplified, copy, path) : result;

@@ -126,7 +126,7 @@ void state_destroy(sprat_state *state) {
         carry_free(&state->links[i].carry);
     }
     executor_free(state->main);
-    executor_free(state->untied);
+    executor_free(state->general);
     arena_free(&state->heaps[0]);
     arena_free(&state->heaps[1]);
     arena_free(&state->memory);
@@ -161,10 +161,10 @@ status state_bind_output(sprat_state *state, size_t index, void *memory, size_t 
     return SPRAT_OK;
 }
 
-static const tie *broken_tie(const sprat_state *state) {
+static const shared_dimension *first_mismatch(const sprat_state *state) {
     const sprat_model *m = state->model;
-    for (size_t i = 0; i < m->ties.count; i++) {
-        const tie *t = &m->ties.items[i];
+    for (size_t i = 0; i < m->shared_dimensions.count; i++) {
+        const shared_dimension *t = &m->shared_dimensions.items[i];
         if (state->inputs[t->input].shape[t->axis] !=
             state->inputs[t->first_input].shape[t->first_axis]) {
             return t;
@@ -173,41 +173,41 @@ static const tie *broken_tie(const sprat_state *state) {
     return NULL;
 }
 
-static status run_untied(sprat_state *state, const run_request *request) {
+static status run_general(sprat_state *state, const run_request *request) {
     sprat_model *m = state->model;
     if (m->main->delays.count > 0) {
         return fail(SPRAT_ERROR_SHAPE, "in a pulsed model they must be equal");
     }
-    if (!state->untied) {
+    if (!state->general) {
         const variant *v = NULL;
-        TRY(model_untied(m, &v));
+        TRY(model_general_variant(m, &v));
         TRY(executor_create(v->program, m->source->settings.pool, state->output_orders,
-                            &state->untied));
+                            &state->general));
     }
-    return executor_run(state->untied, request);
+    return executor_run(state->general, request);
 }
 
 status state_execute(sprat_state *state, const sprat_run_options *options) {
     const sprat_model *m = state->model;
     run_request request = {state->inputs, &state->sink, &state->heaps[state->turn], options};
-    const tie *broken = broken_tie(state);
-    if (!broken) {
+    const shared_dimension *mismatch = first_mismatch(state);
+    if (!mismatch) {
         return executor_run(state->main, &request);
     }
     /* A file's dimension names are hints, so the inputs may still be valid. */
-    status result = run_untied(state, &request);
+    status result = run_general(state, &request);
     if (result == SPRAT_ERROR_SHAPE) {
         error_prefix(
             "the dimension '%s' is %" PRId64 " in input '%s' but %" PRId64 " in input '%s'",
-            m->inputs[broken->input].symbols[broken->axis],
-            state->inputs[broken->first_input].shape[broken->first_axis],
-            m->inputs[broken->first_input].name, state->inputs[broken->input].shape[broken->axis],
-            m->inputs[broken->input].name);
+            m->inputs[mismatch->input].symbols[mismatch->axis],
+            state->inputs[mismatch->first_input].shape[mismatch->first_axis],
+            m->inputs[mismatch->first_input].name,
+            state->inputs[mismatch->input].shape[mismatch->axis], m->inputs[mismatch->input].name);
     }
     return result;
 }
 
-/* Unwraps an optional, and cuts the ties of strings and items to the inputs. */
+/* Unwraps an optional, and copies strings and items that point into the inputs. */
 static status finish_output(sprat_state *state, int index) {
     const sprat_tensor *item = &state->rooms[index].box;
     if (SPRAT_KIND(state->model->outputs[index].dtype) == SPRAT_OPTIONAL &&

@@ -28,7 +28,7 @@ typedef struct state_link {
 struct sprat_state {
     sink sink;
     sprat_model *model;
-    executor *main, *untied;
+    executor *main, *general;
     arena memory;
     view *inputs;
     buffer *bool_inputs; /* by port: copies of those that hold bools */

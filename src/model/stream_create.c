@@ -41,14 +41,14 @@ static status mark_symbol(const sprat_model *m, const char *symbol, pulse_input 
 }
 
 /* Marks all axes that share a name with a marked one, by way of the name's first mention. */
-static status mark_tied(const sprat_model *m, pulse_input *shapes) {
-    for (size_t i = 0; i < m->ties.count; i++) {
-        const tie *t = &m->ties.items[i];
+static status mark_namesakes(const sprat_model *m, pulse_input *shapes) {
+    for (size_t i = 0; i < m->shared_dimensions.count; i++) {
+        const shared_dimension *t = &m->shared_dimensions.items[i];
         bool marked = t->input < m->input_count && shapes[t->input].axis == t->axis;
         TRY(marked ? mark_axis(m, t->first_input, t->first_axis, shapes) : SPRAT_OK);
     }
-    for (size_t i = 0; i < m->ties.count; i++) {
-        const tie *t = &m->ties.items[i];
+    for (size_t i = 0; i < m->shared_dimensions.count; i++) {
+        const shared_dimension *t = &m->shared_dimensions.items[i];
         bool marked = t->input < m->input_count && shapes[t->first_input].axis == t->first_axis;
         TRY(marked ? mark_axis(m, t->input, t->axis, shapes) : SPRAT_OK);
     }
@@ -69,7 +69,7 @@ static status mark_only_candidate(const sprat_model *m, pulse_input *shapes) {
                                 "several dimensions could be time: name the one that is");
                 }
                 TRY(mark_axis(m, i, axis, shapes));
-                TRY(mark_tied(m, shapes));
+                TRY(mark_namesakes(m, shapes));
                 marked = true;
             }
         }
@@ -91,7 +91,7 @@ static status mark_chosen(const sprat_model *m, const sprat_stream_options *opti
         TRY(model_find_input(m, options->axes[i].input, &input));
         TRY(mark_axis(m, input, options->axes[i].axis, shapes));
     }
-    return mark_tied(m, shapes);
+    return mark_namesakes(m, shapes);
 }
 
 static status mark_as_pulsed(const sprat_stream *stream, arena *work, pulse_input *shapes,

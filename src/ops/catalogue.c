@@ -7,20 +7,20 @@
 #include "ops/index/gather.h"
 #include "ops/index/scatter.h"
 #include "ops/index/select.h"
-#include "ops/math/distances.h"
+#include "ops/math/best_similarity.h"
 #include "ops/math/elementwise.h"
 #include "ops/math/elimination.h"
 #include "ops/math/fourier.h"
 #include "ops/math/matmul.h"
 #include "ops/math/random.h"
 #include "ops/math/reduce.h"
-#include "ops/math/similarity.h"
+#include "ops/math/squared_distances.h"
 #include "ops/ml/lookup.h"
 #include "ops/ml/tabular.h"
 #include "ops/ml/trees.h"
 #include "ops/nn/attention.h"
 #include "ops/nn/conv.h"
-#include "ops/nn/deform.h"
+#include "ops/nn/deform_sample.h"
 #include "ops/nn/norm.h"
 #include "ops/nn/pool.h"
 #include "ops/nn/recurrent.h"
@@ -67,7 +67,7 @@ const op *const core_ops[] = {
     &op_dft,
     &op_direct_lookup,
     &op_draw,
-    &op_duels,
+    &op_one_vs_one,
     &op_expand,
     &op_full_match,
     &op_gather,
@@ -121,7 +121,7 @@ const op *const core_ops[] = {
     &op_squared_distances,
     &op_squeeze,
     &op_stft,
-    &op_suppress,
+    &op_non_max_suppression,
     &op_tokenize,
     &op_top_k,
     &op_transpose,

@@ -193,7 +193,7 @@ void scan_field(reader *r, scanner *s) {
     }
     skip_to(s, "\n{}");
     if (scan_peek(s) == '{') {
-        scan_passage(s);
+        scan_expression_text(s);
     }
 }
 
@@ -210,8 +210,8 @@ void scan_model(reader *r, scanner *s) {
     while (block_goes_on(s)) {
         const char *word = scan_word(s, "'file', 'input' or 'output'");
         if (is(word, "input")) {
-            named_passage source = {.name = scan_token(s)};
-            source.passage.text = scan_passage(s);
+            named_expression source = {.name = scan_token(s)};
+            source.expression.text = scan_expression_text(s);
             SCAN_APPEND(s, m->sources, m->source_count, source);
         } else if (is(word, "output")) {
             output_alias alias = {.output = scan_token(s)};

@@ -14,7 +14,7 @@ typedef struct version {
 } version;
 
 struct evaluator {
-    const workshop *workshop;
+    const expression_set *set;
     const syntax *tree;
     bool refuses_ambiguity;
     _Atomic(version *) versions;
@@ -29,32 +29,32 @@ static void version_free(version *v) {
     }
 }
 
-status workshop_open(workshop *w, int threads, bool plain) {
-    return settings_create(threads, plain, SPRAT_PRECISION_FULL, &w->settings);
+status expression_set_open(expression_set *set, int threads, bool plain) {
+    return settings_create(threads, plain, SPRAT_PRECISION_FULL, &set->settings);
 }
 
-void workshop_free(workshop *w) {
-    for (size_t i = 0; i < w->evaluators.count; i++) {
-        version_free(w->evaluators.items[i]->versions);
+void expression_set_free(expression_set *set) {
+    for (size_t i = 0; i < set->evaluators.count; i++) {
+        version_free(set->evaluators.items[i]->versions);
     }
-    mem_free(w->evaluators.items);
-    settings_release(&w->settings);
-    library_free(&w->library);
+    mem_free(set->evaluators.items);
+    settings_release(&set->settings);
+    library_free(&set->library);
 }
 
-evaluator *evaluator_scan(workshop *w, scanner *s) {
-    const syntax *tree = scan_expression(s, &w->library, NULL);
+evaluator *evaluator_scan(expression_set *set, scanner *s) {
+    const syntax *tree = scan_expression(s, &set->library, NULL);
     evaluator *e = scan_allocate(s, 1, sizeof *e);
-    if (!e || !scan_check(s, list_push(&w->evaluators, e))) {
+    if (!e || !scan_check(s, list_push(&set->evaluators, e))) {
         return NULL;
     }
-    *e = (evaluator){w, tree};
+    *e = (evaluator){set, tree};
     return e;
 }
 
-status evaluator_parse(workshop *w, const char *written, evaluator **result) {
-    scanner s = scanner_open(written, written ? strlen(written) : 0, &w->library.memory);
-    *result = evaluator_scan(w, &s);
+status evaluator_parse(expression_set *set, const char *written, evaluator **result) {
+    scanner s = scanner_open(written, written ? strlen(written) : 0, &set->library.memory);
+    *result = evaluator_scan(set, &s);
     return s.status;
 }
 
@@ -77,10 +77,10 @@ static status version_fits(const compiled *c, feature_source features, bool *fit
 }
 
 static status build_version(const evaluator *e, feature_source features, version *v) {
-    TRY(compile_expression(&e->workshop->library, e->tree, features, &v->compiled));
+    TRY(compile_expression(&e->set->library, e->tree, features, &v->compiled));
     graph *g = v->compiled.graph;
     v->compiled.graph = NULL;
-    return model_from_graph(g, &e->workshop->settings, &v->model);
+    return model_from_graph(g, &e->set->settings, &v->model);
 }
 
 static status find_version(evaluator *e, feature_source features, bool batched,
@@ -97,7 +97,7 @@ static status find_version(evaluator *e, feature_source features, bool batched,
         return fail_memory();
     }
     v->compiled = (compiled){.batched = batched,
-                             .plain = e->workshop->settings.plain,
+                             .plain = e->set->settings.plain,
                              .refuses_ambiguity = e->refuses_ambiguity};
     status built = build_version(e, features, v);
     if (built != SPRAT_OK) {

@@ -5,20 +5,20 @@
 #include "model/model.h"
 
 /* What the expressions of one profile share. Starts as {0}. */
-typedef struct workshop {
+typedef struct expression_set {
     library library;
     model_settings settings;
     LIST(struct evaluator *) evaluators;
-} workshop;
+} expression_set;
 
-status workshop_open(workshop *w, int threads, bool plain);
-void workshop_free(workshop *w);
+status expression_set_open(expression_set *set, int threads, bool plain);
+void expression_set_free(expression_set *set);
 
 typedef struct evaluator evaluator;
 
-/* Parses all that is left to the scanner. The workshop owns the result, NULL after a failure. */
-evaluator *evaluator_scan(workshop *w, scanner *s);
-status evaluator_parse(workshop *w, const char *written, evaluator **result);
+/* Parses all that is left to the scanner. The set owns the result, NULL after a failure. */
+evaluator *evaluator_scan(expression_set *set, scanner *s);
+status evaluator_parse(expression_set *set, const char *written, evaluator **result);
 
 /* For what Vespa evaluates in Java, which groups some operators otherwise. `e` may be NULL. */
 void evaluator_refuse_ambiguity(evaluator *e);

@@ -5,7 +5,7 @@
 #include "rank/profile.h"
 
 struct sprat_expression {
-    workshop workshop;
+    expression_set expressions;
     evaluator *evaluator;
     LIST(sprat_named_value) inputs; /* without tensors: they stand for the declared types */
     map declared;                   /* the same, by name */
@@ -35,7 +35,7 @@ static status put_value(map *values, const char *name, const sprat_value *v) {
 }
 
 static status declare(sprat_expression *e, const sprat_feature *input) {
-    arena *memory = &e->workshop.library.memory;
+    arena *memory = &e->expressions.library.memory;
     tensor_type type;
     sprat_value *v = NULL;
     const char *name = feature_name(input->name, memory);
@@ -48,18 +48,18 @@ static status declare(sprat_expression *e, const sprat_feature *input) {
 
 static status fill_expression(sprat_expression *e, const char *written, const sprat_feature *inputs,
                               size_t input_count, const sprat_expression_options *options) {
-    TRY(workshop_open(&e->workshop, options->threads, options->plain));
+    TRY(expression_set_open(&e->expressions, options->threads, options->plain));
     for (size_t i = 0; i < input_count; i++) {
         status declared = declare(e, &inputs[i]);
         TRY(declared
                 ? fail_within(declared, "the type of '%s'", inputs[i].name ? inputs[i].name : "")
                 : SPRAT_OK);
     }
-    TRY(options->functions ? define_functions(&e->workshop, options->functions) : SPRAT_OK);
-    TRY(evaluator_parse(&e->workshop, written, &e->evaluator));
+    TRY(options->functions ? define_functions(&e->expressions, options->functions) : SPRAT_OK);
+    TRY(evaluator_parse(&e->expressions, written, &e->evaluator));
     tensor_type type;
     TRY(evaluator_type(e->evaluator, (feature_source){find_declared, e}, &type));
-    e->type = type_name(&type, &e->workshop.library.memory);
+    e->type = type_name(&type, &e->expressions.library.memory);
     return e->type ? SPRAT_OK : fail_memory();
 }
 
@@ -87,7 +87,7 @@ void expression_free(sprat_expression *expression) {
         }
         mem_free(expression->inputs.items);
         map_free(&expression->declared);
-        workshop_free(&expression->workshop);
+        expression_set_free(&expression->expressions);
         mem_free(expression);
     }
 }

@@ -64,7 +64,7 @@ static status check_settings(const reader *r) {
 static void add_features(scanner *s, feature_list *to, const feature_list *from) {
     map present = {0};
     for (int i = 0, count = to->count; i < count + from->count; i++) {
-        named_passage feature = i < count ? to->items[i] : from->items[i - count];
+        named_expression feature = i < count ? to->items[i] : from->items[i - count];
         size_t size = strlen(feature.name);
         if (i >= count && !map_get(&present, feature.name, size)) {
             SCAN_APPEND(s, to->items, to->count, feature);
@@ -93,11 +93,11 @@ void scan_features(reader *r, scanner *s, int list) {
         inherit_named_features(r, s, list);
     }
     feature_list own = {0};
-    scanner names = scan_passage(s);
+    scanner names = scan_expression_text(s);
     while (s->status == SPRAT_OK && scan_peek(&names) != 0) {
-        named_passage feature = {.passage.text = names};
+        named_expression feature = {.expression.text = names};
         feature.name = scan_feature(&names, scan_name(&names, "a function or a feature"));
-        feature.passage.text.end = names.at;
+        feature.expression.text.end = names.at;
         SCAN_APPEND(&names, own.items, own.count, feature);
         s->status = names.status;
     }

@@ -33,7 +33,7 @@ static bool is_bytes(dtype type) {
 }
 
 static status check_vectors(const sprat_tensor *t, int rank, sprat_metric metric) {
-    bool floats = t->dtype == SPRAT_F32 || t->dtype == SPRAT_F16 || t->dtype == SPRAT_BF16;
+    bool floats = t->dtype == SPRAT_F32 || dtype_is_half(t->dtype);
     if (!is_bytes(t->dtype) && (!floats || metric != SPRAT_METRIC_DOT)) {
         return fail(SPRAT_ERROR_ARGUMENT, "the elements are %s, but must be %s",
                     dtype_label(t->dtype).text,

@@ -20,28 +20,28 @@ static status link_inputs(sprat_profile *p, ranking_model *m) {
         if (m->inputs[index]) {
             return fail(SPRAT_ERROR_ARGUMENT, "its input '%s' has two sources", m->sources[i].name);
         }
-        TRY(link_passage(p, &m->sources[i].passage));
-        m->inputs[index] = m->sources[i].passage.evaluator;
+        TRY(link_expression(p, &m->sources[i].expression));
+        m->inputs[index] = m->sources[i].expression.evaluator;
     }
     for (size_t i = 0; i < m->input_ports.count; i++) {
         const sprat_port *input = &m->input_ports.items[i];
         if (dtype_is_indirect(input->dtype)) {
             return fail(SPRAT_ERROR_UNSUPPORTED, "its input '%s' is not numeric", input->name);
         }
-        if (!m->inputs[i] && !library_function(&p->workshop.library, input->name)) {
+        if (!m->inputs[i] && !library_function(&p->expressions.library, input->name)) {
             return fail(SPRAT_ERROR_ARGUMENT, "its input '%s' has no source", input->name);
         }
-        TRY(m->inputs[i] ? SPRAT_OK : evaluator_parse(&p->workshop, input->name, &m->inputs[i]));
+        TRY(m->inputs[i] ? SPRAT_OK : evaluator_parse(&p->expressions, input->name, &m->inputs[i]));
     }
     return SPRAT_OK;
 }
 
 static status load_model(sprat_profile *p, ranking_model *m) {
-    arena *memory = &p->workshop.library.memory;
+    arena *memory = &p->expressions.library.memory;
     TRY(m->file ? SPRAT_OK : fail(SPRAT_ERROR_ARGUMENT, "it names no file"));
     const char *path = NULL;
     TRY(profile_path(p, p->root, m->file, &path));
-    TRY(model_load(p->root, path, &p->workshop.settings, &(sprat_load_options){0}, &m->model));
+    TRY(model_load(p->root, path, &p->expressions.settings, &(sprat_load_options){0}, &m->model));
     m->input_ports = model_inputs(m->model);
     m->output_ports = model_outputs(m->model);
     for (int i = 0; i < m->alias_count; i++) {

@@ -22,14 +22,14 @@ status profile_path(sprat_profile *p, const char *folder, const char *file, cons
                     file);
     }
     *path =
-        file[0] == '/' ? file : arena_format(&p->workshop.library.memory, "%s/%s", folder, file);
+        file[0] == '/' ? file : arena_format(&p->expressions.library.memory, "%s/%s", folder, file);
     return *path ? SPRAT_OK : fail_memory();
 }
 
 /* As in a Vespa application, a file in schemas/ or one folder below names others from above it.
  * `root` is the caller's choice, or NULL. */
 static status find_folders(sprat_profile *p, const char *path, const char *root) {
-    arena *memory = &p->workshop.library.memory;
+    arena *memory = &p->expressions.library.memory;
     p->from_file = path != NULL;
     p->folder = p->root = root ? arena_string(memory, root) : NULL;
     TRY(p->root || !root ? SPRAT_OK : fail_memory());
@@ -88,7 +88,7 @@ static status list_input(sprat_profile *p, const char *name) {
     }
     sprat_feature input = {name, !d          ? NULL
                                  : d->string ? "string"
-                                             : type_name(&d->type, &p->workshop.library.memory)};
+                                             : type_name(&d->type, &p->expressions.library.memory)};
     TRY(!d || input.type ? map_put(&p->listed, name, strlen(name), p) : fail_memory());
     return list_push(&p->inputs, input);
 }
@@ -129,7 +129,7 @@ static status read_default(declaration *d, const char *written, arena *memory) {
 }
 
 static status link_default(sprat_profile *p, const query_default *given) {
-    arena *memory = &p->workshop.library.memory;
+    arena *memory = &p->expressions.library.memory;
     size_t size = strlen(given->input);
     declaration *d = map_get(&p->declared, given->input, size);
     if (!d) {
@@ -153,8 +153,8 @@ static status link_defaults(sprat_profile *p) {
     return SPRAT_OK;
 }
 
-status link_passage(sprat_profile *p, passage *written) {
-    written->evaluator = evaluator_scan(&p->workshop, &written->text);
+status link_expression(sprat_profile *p, expression_text *written) {
+    written->evaluator = evaluator_scan(&p->expressions, &written->text);
     return written->text.status;
 }
 
@@ -173,7 +173,7 @@ static status link_output(sprat_profile *p, const char *arguments, derivation *d
 }
 
 static status link_normaliser(sprat_profile *p, const char *feature, bool fusion, derivation *d) {
-    scanner s = scanner_open(feature, strlen(feature), &p->workshop.library.memory);
+    scanner s = scanner_open(feature, strlen(feature), &p->expressions.library.memory);
     scan_name(&s, "");
     scan_expect(&s, "(");
     d->offset = USUAL_RANK_OFFSET;
@@ -186,7 +186,7 @@ static status link_normaliser(sprat_profile *p, const char *feature, bool fusion
         }
         evaluator *operand = NULL;
         const char *name = scan_feature(&s, scan_name(&s, "a function or a feature"));
-        TRY(s.status ? s.status : evaluator_parse(&p->workshop, name, &operand));
+        TRY(s.status ? s.status : evaluator_parse(&p->expressions, name, &operand));
         scan_append(&s, &d->operands, &d->operand_count, &operand, sizeof(evaluator *));
     }
     if (d->operand_count == 0) {
@@ -198,7 +198,7 @@ static status link_normaliser(sprat_profile *p, const char *feature, bool fusion
 
 static status link_feature(sprat_profile *p, const char *feature) {
     /* A constant also goes by its bare name. */
-    const char *spelled = arena_format(&p->workshop.library.memory, "constant(%s)", feature);
+    const char *spelled = arena_format(&p->expressions.library.memory, "constant(%s)", feature);
     TRY(spelled ? SPRAT_OK : fail_memory());
     declaration *constant = map_get(&p->declared, spelled, strlen(spelled));
     if (constant) {
@@ -217,33 +217,34 @@ static status link_feature(sprat_profile *p, const char *feature) {
     if (!model && !fusion && !linear && !feature_arguments(feature, "reciprocal_rank")) {
         return score_phase(feature) < 0 ? list_input(p, feature) : SPRAT_OK;
     }
-    derivation *d = arena_new(&p->workshop.library.memory, derivation, 1);
+    derivation *d = arena_new(&p->expressions.library.memory, derivation, 1);
     TRY(d ? map_put(&p->derived, feature, strlen(feature), d) : fail_memory());
     d->kind = model ? DERIVED_OUTPUT : linear ? DERIVED_LINEAR : DERIVED_RANKS;
     return model ? link_output(p, model, d) : link_normaliser(p, feature, fusion, d);
 }
 
-static status link_returned(sprat_profile *p, named_passage *feature) {
+static status link_returned(sprat_profile *p, named_expression *feature) {
     const char *function = feature_arguments(feature->name, "rankingExpression");
     if (!function || strcmp(function + strcspn(function, ")"), ")") != 0) {
-        return link_passage(p, &feature->passage);
+        return link_expression(p, &feature->expression);
     }
-    feature->name = arena_text(&p->workshop.library.memory, function, strcspn(function, ")"));
-    return feature->name ? evaluator_parse(&p->workshop, feature->name, &feature->passage.evaluator)
-                         : fail_memory();
+    feature->name = arena_text(&p->expressions.library.memory, function, strcspn(function, ")"));
+    return feature->name
+               ? evaluator_parse(&p->expressions, feature->name, &feature->expression.evaluator)
+               : fail_memory();
 }
 
 static status link_profile(sprat_profile *p) {
-    library *l = &p->workshop.library;
+    library *l = &p->expressions.library;
     TRY(link_declarations(p));
     TRY(link_defaults(p));
     TRY(link_functions(l, p->functions.items, p->functions.count));
     for (phase *f = p->phases; f < p->phases + PHASE_COUNT; f++) {
-        TRY(f->expression.text.source ? link_passage(p, &f->expression) : SPRAT_OK);
+        TRY(f->expression.text.source ? link_expression(p, &f->expression) : SPRAT_OK);
     }
     evaluator_refuse_ambiguity(p->phases[GLOBAL_PHASE].expression.evaluator);
     evaluator **first = &p->phases[FIRST_PHASE].expression.evaluator;
-    TRY(*first ? SPRAT_OK : evaluator_parse(&p->workshop, "nativeRank", first));
+    TRY(*first ? SPRAT_OK : evaluator_parse(&p->expressions, "nativeRank", first));
     for (size_t list = 0; list < COUNT_OF(p->features); list++) {
         for (size_t i = 0; i < p->features[list].count; i++) {
             TRY(link_returned(p, &p->features[list].items[i]));
@@ -265,7 +266,7 @@ status profile_load(const char *written, const char *path, const sprat_profile_o
         p->phases[i].keep_count = INT64_MAX;
     }
     const char *folder = options->folder && options->folder[0] ? options->folder : NULL;
-    status result = workshop_open(&p->workshop, options->threads, options->plain);
+    status result = expression_set_open(&p->expressions, options->threads, options->plain);
     result = result ? result : find_folders(p, path, folder);
     result = result ? result : read_profile(p, written, path, options->name);
     result = result ? result : link_profile(p);
@@ -301,6 +302,6 @@ void profile_free(sprat_profile *p) {
     map_free(&p->declared);
     map_free(&p->derived);
     map_free(&p->listed);
-    workshop_free(&p->workshop);
+    expression_set_free(&p->expressions);
     mem_free(p);
 }

@@ -7,15 +7,15 @@
 #include "rank/rank.h"
 
 /* An expression that is parsed once every function is known. */
-typedef struct passage {
+typedef struct expression_text {
     scanner text; /* its `source` is NULL if there is none */
     evaluator *evaluator;
-} passage;
+} expression_text;
 
-typedef struct named_passage {
+typedef struct named_expression {
     const char *name;
-    passage passage;
-} named_passage;
+    expression_text expression;
+} named_expression;
 
 typedef struct function_text {
     definition definition;
@@ -44,7 +44,7 @@ enum { FEATURE_LISTS = 2 }; /* match and summary features */
 extern const char *const phase_names[PHASE_COUNT];
 
 typedef struct phase {
-    passage expression;
+    expression_text expression;
     int64_t rerank_count, keep_count;
     bool drops;
     double drop_limit;
@@ -56,7 +56,7 @@ typedef struct output_alias {
 
 typedef struct ranking_model {
     const char *name, *file;
-    named_passage *sources;
+    named_expression *sources;
     output_alias *aliases;
     int source_count, alias_count;
 
@@ -81,7 +81,7 @@ typedef struct derivation {
 
 /* In the lists, a later entry overrides an earlier one of its name. */
 struct sprat_profile {
-    workshop workshop;
+    expression_set expressions;
     bool from_file;
     /* Of its file, and of the application that holds that. NULL if it may read no file. */
     const char *folder, *root;
@@ -90,7 +90,7 @@ struct sprat_profile {
     LIST(declaration *) declarations;
     LIST(ranking_model *) models;
     LIST(query_default) defaults;
-    LIST(named_passage) features[FEATURE_LISTS];
+    LIST(named_expression) features[FEATURE_LISTS];
     phase phases[PHASE_COUNT];
 
     map declared, derived, listed; /* by name: declarations, derivations, and what `inputs` has */
@@ -102,8 +102,8 @@ struct sprat_profile {
 /* Fills the lists and the phases from a schema or from profiles: a file, or without `path` text. */
 status read_profile(sprat_profile *p, const char *written, const char *path, const char *name);
 
-/* Adds definitions to the workshop's library. */
-status define_functions(workshop *w, const char *written);
+/* Adds definitions to the set's library. */
+status define_functions(expression_set *set, const char *written);
 status link_functions(library *l, function_text *const *functions, size_t count);
 
 /* ---- profile.c ---- */
@@ -114,7 +114,7 @@ const char *feature_arguments(const char *feature, const char *name);
 /* Where a file lies that the profile names from one of its folders. Fails if it has none. A NULL
  * `file` is a lack of memory. */
 status profile_path(sprat_profile *p, const char *folder, const char *file, const char **path);
-status link_passage(sprat_profile *p, passage *written);
+status link_expression(sprat_profile *p, expression_text *written);
 
 /* ---- rank.c ---- */
 

@@ -24,7 +24,7 @@ typedef struct ranking {
     const double *first_scores; /* by document, as the expression gave them */
     double *second_scores;      /* likewise, where `rescored` */
     bool *rescored;
-    const keyed_index *standings; /* those of the documents that are being evaluated */
+    const keyed_index *ranked; /* those of the documents that are being evaluated */
     model_results *models;
 
     /* The documents that are being evaluated, and their features so far. */
@@ -213,7 +213,7 @@ static status earlier_scores(ranking *r, const char *name, sprat_value **result)
     TRY(new_numbers(r, result));
     const double *scores = wanted == SECOND_PHASE ? r->second_scores : r->first_scores;
     for (int64_t i = 0; i < r->count; i++) {
-        value_set_cell(*result, i, latest ? -r->standings[i].key : scores[id_at(r, i)]);
+        value_set_cell(*result, i, latest ? -r->ranked[i].key : scores[id_at(r, i)]);
     }
     return SPRAT_OK;
 }
@@ -310,19 +310,19 @@ static status accept_request(ranking *r, const sprat_rank_request *request) {
 /* ---- Phases ---- */
 
 /* The hits so far: documents under their negated scores, best first. */
-typedef struct standings {
+typedef struct ranked_hits {
     keyed_index *items;
     int64_t count;
-} standings;
+} ranked_hits;
 
-static status begin_stage(ranking *r, int stage, const standings *s, int64_t count) {
+static status begin_stage(ranking *r, int stage, const ranked_hits *s, int64_t count) {
     int64_t *ids = stage == FIRST_PHASE ? NULL : arena_new(&r->memory, int64_t, count);
     TRY(ids || stage == FIRST_PHASE ? SPRAT_OK : fail_memory());
     for (int64_t i = 0; ids && i < count; i++) {
         ids[i] = s->items[i].index;
     }
     r->stage = stage;
-    r->standings = s->items;
+    r->ranked = s->items;
     r->ids = ids;
     r->count = count;
     map_free(&r->known);
@@ -366,7 +366,7 @@ static bool is_dropped(const phase *f, double score) {
     return f->drops && score <= f->drop_limit;
 }
 
-static status run_first_phase(ranking *r, int64_t asked, standings *s) {
+static status run_first_phase(ranking *r, int64_t asked, ranked_hits *s) {
     const phase *f = &r->p->phases[FIRST_PHASE];
     int64_t kept = 0;
     TRY(begin_stage(r, FIRST_PHASE, s, r->total));
@@ -401,7 +401,7 @@ static void rescale(keyed_index *skipped, int64_t count, score_range before, sco
     }
 }
 
-static status rerank(ranking *r, int stage, int64_t count, standings *s) {
+static status rerank(ranking *r, int stage, int64_t count, ranked_hits *s) {
     const double *numbers = NULL;
     TRY(begin_stage(r, stage, s, count));
     TRY(evaluate_numbers(r, r->p->phases[stage].expression.evaluator, &numbers));
@@ -419,7 +419,7 @@ static status rerank(ranking *r, int stage, int64_t count, standings *s) {
 }
 
 /* The limit holds for the hits that the phase skipped too. */
-static status run_later_phase(ranking *r, int stage, standings *s) {
+static status run_later_phase(ranking *r, int stage, ranked_hits *s) {
     const phase *f = &r->p->phases[stage];
     int64_t count = min_i64(f->rerank_count, s->count);
     TRY(count > 0 ? rerank(r, stage, count, s) : SPRAT_OK);
@@ -429,7 +429,7 @@ static status run_later_phase(ranking *r, int stage, standings *s) {
     return SPRAT_OK;
 }
 
-static status add_feature(ranking *r, const named_passage *feature, hits *h) {
+static status add_feature(ranking *r, const named_expression *feature, hits *h) {
     sprat_named_value *features = (sprat_named_value *)h->shown.features;
     if (map_get(&r->returned, feature->name, strlen(feature->name))) {
         return SPRAT_OK;
@@ -438,13 +438,14 @@ static status add_feature(ranking *r, const named_passage *feature, hits *h) {
     sprat_value *v = NULL;
     const char *name = arena_string(&h->memory, feature->name);
     evaluation request = {{find_feature, r}, r->count, r->options};
-    status result = name ? evaluator_run(feature->passage.evaluator, &request, &v) : fail_memory();
+    status result =
+        name ? evaluator_run(feature->expression.evaluator, &request, &v) : fail_memory();
     TRY(result ? fail_within(result, "the feature %s", feature->name) : SPRAT_OK);
     features[h->shown.feature_count++] = (sprat_named_value){name, v};
     return SPRAT_OK;
 }
 
-static status fill_hits(ranking *r, const standings *s, int64_t count, hits *h) {
+static status fill_hits(ranking *r, const ranked_hits *s, int64_t count, hits *h) {
     const sprat_profile *p = r->p;
     int64_t *indices = arena_new(&h->memory, int64_t, count);
     double *scores = arena_new(&h->memory, double, count);
@@ -468,9 +469,9 @@ static status fill_hits(ranking *r, const standings *s, int64_t count, hits *h) 
 static status rank(ranking *r, const sprat_rank_request *request, hits *h) {
     TRY(accept_request(r, request));
     int64_t asked = request->top < (size_t)r->total ? (int64_t)request->top : r->total;
-    standings s = {arena_new(&r->memory, keyed_index, 2 * r->total), r->total};
+    ranked_hits s = {arena_new(&r->memory, keyed_index, 2 * r->total), r->total};
     TRY(s.items ? SPRAT_OK : fail_memory());
-    if (map_get(&r->p->workshop.library.mentioned, "secondPhase", strlen("secondPhase"))) {
+    if (map_get(&r->p->expressions.library.mentioned, "secondPhase", strlen("secondPhase"))) {
         r->second_scores = arena_new(&r->memory, double, r->total);
         r->rescored = arena_new(&r->memory, bool, r->total);
         TRY(r->second_scores && r->rescored ? SPRAT_OK : fail_memory());

@@ -8,8 +8,8 @@
 /* ---- Expressions and functions ---- */
 
 /* What follows the word `expression`. `r` is NULL outside a profile. */
-static scanner scan_expression_text(scanner *s, const reader *r) {
-    scanner whole = scan_passage(s), line = whole;
+static scanner scan_expression_or_file(scanner *s, const reader *r) {
+    scanner whole = scan_expression_text(s), line = whole;
     if (s->status != SPRAT_OK || !scan_accept_word(&line, "file") || !scan_accept(&line, ":")) {
         return whole;
     }
@@ -48,7 +48,7 @@ static function_text *scan_function(scanner *s, const reader *r) {
     if (!scan_accept_word(s, "expression")) {
         scan_expected(s, "'expression'");
     }
-    f.body = scan_expression_text(s, r);
+    f.body = scan_expression_or_file(s, r);
     scan_expect(s, "}");
     function_text *kept = scan_allocate(s, 1, sizeof f);
     return kept ? memcpy(kept, &f, sizeof f) : NULL;
@@ -69,8 +69,8 @@ status link_functions(library *l, function_text *const *functions, size_t count)
     return SPRAT_OK;
 }
 
-status define_functions(workshop *w, const char *written) {
-    scanner s = scanner_open(written, strlen(written), &w->library.memory);
+status define_functions(expression_set *set, const char *written) {
+    scanner s = scanner_open(written, strlen(written), &set->library.memory);
     function_text **functions = NULL;
     int count = 0;
     while (scan_accept_word(&s, "function")) {
@@ -79,7 +79,7 @@ status define_functions(workshop *w, const char *written) {
     }
     scan_expect_end(&s);
     TRY(s.status);
-    return link_functions(&w->library, functions, (size_t)count);
+    return link_functions(&set->library, functions, (size_t)count);
 }
 
 /* ---- Profiles ---- */
@@ -105,7 +105,7 @@ static void scan_phase(reader *r, scanner *s, int stage) {
             word + (strncmp(word, "total-", strlen("total-")) ? 0 : strlen("total-"));
         double number = 0;
         if (is(word, "expression")) {
-            f->expression.text = scan_expression_text(s, r);
+            f->expression.text = scan_expression_or_file(s, r);
         } else if (stage != FIRST_PHASE && is(name, "rerank-count")) {
             f->rerank_count = (int64_t)(number = scan_setting(s, true));
         } else if (stage == FIRST_PHASE && is(name, "keep-rank-count")) {
@@ -168,7 +168,7 @@ static void skip_matching_setting(scanner *s, const char *word) {
         scan_word(s, "a field's name");
     }
     if (is(word, "rank-features")) {
-        scan_passage(s);
+        scan_expression_text(s);
     } else if (of_field && scan_accept(s, ":")) {
         scan_token(s);
     } else if (of_field || is_among(word, matching_blocks)) {
@@ -229,7 +229,7 @@ static void skip_block(scanner *s) {
     if (scan_peek(s) != '{') {
         scan_expected(s, "'{'");
     }
-    scan_passage(s);
+    scan_expression_text(s);
 }
 
 static void add_profile(reader *r, scanner *s) {
@@ -245,7 +245,7 @@ static void add_profile(reader *r, scanner *s) {
     }
     scan_check(s, s->status ? s->status : map_put(&r->profiles_by_name, name, strlen(name), t));
     skip_to(s, "{");
-    scan_passage(s);
+    scan_expression_text(s);
 }
 
 /* Notes where each profile lies, and reads what a schema declares for all of them. */
@@ -300,7 +300,7 @@ static status scan_optional_file(reader *r, const char *path) {
     input_file file;
     status read = path ? file_open_inside(r->p->root, path, true, &file) : fail_memory();
     if (read == SPRAT_OK && file.path) {
-        scanner s = scan_opened(read, &file, &r->p->workshop.library.memory);
+        scanner s = scan_opened(read, &file, &r->p->expressions.library.memory);
         read = scan_file(r, &s);
     }
     return read && path ? fail_within(read, "in '%s'", strrchr(path, '/') + 1) : read;
@@ -310,8 +310,9 @@ static status scan_optional_file(reader *r, const char *path) {
 status find_profile(reader *r, const char *name, profile_text **found) {
     if (!map_get(&r->profiles_by_name, name, strlen(name)) && r->p->from_file &&
         !strchr(name, '/')) {
-        TRY(scan_optional_file(r, arena_format(&r->p->workshop.library.memory, "%s/%s/%s.profile",
-                                               r->p->folder, r->schema ? r->schema : ".", name)));
+        TRY(scan_optional_file(r,
+                               arena_format(&r->p->expressions.library.memory, "%s/%s/%s.profile",
+                                            r->p->folder, r->schema ? r->schema : ".", name)));
     }
     *found = map_get(&r->profiles_by_name, name, strlen(name));
     return SPRAT_OK;
@@ -338,7 +339,7 @@ static status scan_own_schema(reader *r) {
     if (r->schema || !path || check_folder_inside(r->p->root, path) != SPRAT_OK) {
         return SPRAT_OK;
     }
-    r->folder = arena_format(&r->p->workshop.library.memory, "%s/..", r->p->folder);
+    r->folder = arena_format(&r->p->expressions.library.memory, "%s/..", r->p->folder);
     status read = r->folder ? scan_optional_file(r, path) : fail_memory();
     r->folder = r->p->folder;
     r->schema = NULL;
@@ -354,7 +355,7 @@ static status choose_profile(reader *r, scanner *s, const char *name) {
 }
 
 status read_profile(sprat_profile *p, const char *written, const char *path, const char *name) {
-    arena *memory = &p->workshop.library.memory;
+    arena *memory = &p->expressions.library.memory;
     input_file file;
     scanner s = path ? scan_opened(file_open(path, &file), &file, memory)
                      : scanner_open(written, strlen(written), memory);

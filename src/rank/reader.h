@@ -7,7 +7,7 @@
 #include "rank/profile.h"
 
 typedef struct feature_list {
-    named_passage *items;
+    named_expression *items;
     int count;
     bool written;   /* by the profile itself */
     bool ambiguous; /* its parents have different lists */
@@ -59,7 +59,7 @@ const char *scan_word(scanner *s, const char *what);
 /* A word or a path, in quotes or not. */
 const char *scan_token(scanner *s);
 /* The rest of a line, or what a pair of braces holds. */
-scanner scan_passage(scanner *s);
+scanner scan_expression_text(scanner *s);
 
 /* Moves to the first of `stops` that is outside comments, strings and inner braces. */
 void skip_to(scanner *s, const char *stops);

@@ -47,7 +47,7 @@ void skip_to(scanner *s, const char *stops) {
     }
 }
 
-scanner scan_passage(scanner *s) {
+scanner scan_expression_text(scanner *s) {
     bool braced = scan_accept(s, "{");
     if (!braced && !scan_accept(s, ":")) {
         scan_expected(s, "':' or '{'");

@@ -23,7 +23,7 @@ struct executor {
     thread_pool *pool;
     const int *const *output_orders;
     arena memory;
-    view *crossings;
+    view *boundaries;
     buffer *slots;
     segment_state *segments;
     buffer arena;
@@ -31,14 +31,14 @@ struct executor {
 };
 
 /* One segment's run, which its operators reach through the first two members. */
-typedef struct activation {
+typedef struct segment_run {
     run_context context;
     sink dynamic_outputs;
     executor *executor;
     const run_request *request;
     const segment *segment;
     segment_state *state;
-} activation;
+} segment_run;
 
 status executor_create(const program *p, thread_pool *pool, const int *const *output_orders,
                        executor **result) {
@@ -51,10 +51,10 @@ status executor_create(const program *p, thread_pool *pool, const int *const *ou
                     .backend = p->graph->target.backend,
                     .pool = pool,
                     .output_orders = output_orders};
-    e->crossings = arena_new(&e->memory, view, p->crossings.count);
+    e->boundaries = arena_new(&e->memory, view, p->boundaries.count);
     e->slots = arena_new(&e->memory, buffer, p->slot_count);
     e->segments = arena_new(&e->memory, segment_state, p->segments.count);
-    if (!e->crossings || !e->slots || !e->segments) {
+    if (!e->boundaries || !e->slots || !e->segments) {
         executor_free(e);
         return fail_memory();
     }
@@ -91,9 +91,9 @@ void executor_free(executor *e) {
     mem_free(e);
 }
 
-static status provide_crossing(const activation *a, int index, const view *shape) {
-    const crossing *x = &a->executor->program->crossings.items[index];
-    view *v = &a->executor->crossings[index];
+static status provide_boundary(const segment_run *a, int index, const view *shape) {
+    const boundary_value *x = &a->executor->program->boundaries.items[index];
+    view *v = &a->executor->boundaries[index];
     *v = *shape;
     if (x->output != NO_INDEX) {
         return a->request->outputs->provide(a->request->outputs, x->output, v);
@@ -105,15 +105,15 @@ static status provide_crossing(const activation *a, int index, const view *shape
 }
 
 static status provide_dynamic(sink *self, int index, view *output) {
-    const activation *a = (activation *)((char *)self - offsetof(activation, dynamic_outputs));
-    int crossing_index = a->segment->outputs.items[index];
-    TRY(provide_crossing(a, crossing_index, output));
-    output->data = a->executor->crossings[crossing_index].data;
+    const segment_run *a = (segment_run *)((char *)self - offsetof(segment_run, dynamic_outputs));
+    int boundary_index = a->segment->outputs.items[index];
+    TRY(provide_boundary(a, boundary_index, output));
+    output->data = a->executor->boundaries[boundary_index].data;
     return SPRAT_OK;
 }
 
 static status run_body(const run_context *self, int body, const view *inputs, sink *outputs) {
-    const activation *a = (const activation *)self;
+    const segment_run *a = (const segment_run *)self;
     executor **inner = &a->state->bodies[body];
     if (stack_is_short(a->executor->program->graph->depth)) {
         return fail(SPRAT_ERROR_LIMIT, "subgraphs nest too deeply for this thread's stack");
@@ -125,7 +125,7 @@ static status run_body(const run_context *self, int body, const view *inputs, si
 }
 
 static status node_buffers(const run_context *self, size_t count, buffer **buffers) {
-    const activation *a = (const activation *)self;
+    const segment_run *a = (const segment_run *)self;
     if (!a->state->buffers) {
         a->state->buffers = arena_new(&a->executor->memory, buffer, count);
         if (!a->state->buffers) {
@@ -138,10 +138,10 @@ static status node_buffers(const run_context *self, size_t count, buffer **buffe
 }
 
 /* Brings the plan for the current inputs to the front of the segment's cache. */
-static status choose_plan(const activation *a) {
+static status choose_plan(const segment_run *a) {
     executor *e = a->executor;
     plan **link = &a->state->plans;
-    for (int age = 1; *link && !plan_fits(*link, a->segment, e->crossings); age++) {
+    for (int age = 1; *link && !plan_fits(*link, a->segment, e->boundaries); age++) {
         if (age == PLANS_PER_SEGMENT) {
             plan_free(*link);
             *link = NULL;
@@ -154,7 +154,7 @@ static status choose_plan(const activation *a) {
         *link = chosen->next;
     } else {
         plan_request request = {e->program, pool_threads(e->pool), e->output_orders};
-        TRY(plan_create(&request, a->segment, e->crossings, &e->workspace, &chosen));
+        TRY(plan_create(&request, a->segment, e->boundaries, &e->workspace, &chosen));
     }
     chosen->next = a->state->plans;
     a->state->plans = chosen;
@@ -185,7 +185,7 @@ static status run_profiled(const call *c, const run_context *context,
     return SPRAT_OK;
 }
 
-static status run_call(const activation *a, const call *c, watch *w) {
+static status run_call(const segment_run *a, const call *c, watch *w) {
     const sprat_run_options *options = a->request->options;
     TRY(watch_is_due(w) ? watch_poll() : SPRAT_OK);
     status result = options && options->profile ? run_profiled(c, &a->context, options)
@@ -195,7 +195,7 @@ static status run_call(const activation *a, const call *c, watch *w) {
     return result == SPRAT_OK ? SPRAT_OK : step_blame(&c->step, result);
 }
 
-static status run_calls(const activation *a, const plan *p) {
+static status run_calls(const segment_run *a, const plan *p) {
     watch *w = watch_current();
     status result = SPRAT_OK;
     bool flushing = false;
@@ -212,17 +212,17 @@ static status run_calls(const activation *a, const plan *p) {
     return result;
 }
 
-static status run_segment(const activation *a) {
+static status run_segment(const segment_run *a) {
     executor *e = a->executor;
     TRY(choose_plan(a));
     plan *p = a->state->plans;
     for (size_t i = 0; p->outputs && i < a->segment->outputs.count; i++) {
-        TRY(provide_crossing(a, a->segment->outputs.items[i], &p->outputs[i]));
+        TRY(provide_boundary(a, a->segment->outputs.items[i], &p->outputs[i]));
     }
     if (p->in_arena_count > 0) {
         TRY(e->backend->reserve(&e->arena, p->arena_bytes));
     }
-    plan_bind(p, e->arena.data, e->crossings);
+    plan_bind(p, e->arena.data, e->boundaries);
     return run_calls(a, p);
 }
 
@@ -230,12 +230,12 @@ static status run_segment(const activation *a) {
 static status copy_other_outputs(const executor *e, sink *outputs) {
     const program *p = e->program;
     for (int i = 0; i < (int)p->graph->outputs.count; i++) {
-        int index = p->output_crossings[i];
-        if (index != NO_INDEX && p->crossings.items[index].output == i) {
+        int index = p->output_boundaries[i];
+        if (index != NO_INDEX && p->boundaries.items[index].output == i) {
             continue;
         }
         view source = index == NO_INDEX ? view_of_tensor(p->graph->outputs.items[i].value->constant)
-                                        : e->crossings[index];
+                                        : e->boundaries[index];
         view target = view_dense(source.type, source.rank, source.shape, NULL);
         TRY(outputs->provide(outputs, i, &target));
         view_copy(&target, &source, e->pool);
@@ -247,12 +247,12 @@ status executor_run(executor *e, const run_request *request) {
     const program *p = e->program;
     TRY(watch_poll());
     for (size_t i = 0; i < p->graph->inputs.count; i++) {
-        e->crossings[i] = request->inputs[i];
+        e->boundaries[i] = request->inputs[i];
     }
-    activation a = {{e->pool, request->heap, &a.dynamic_outputs, run_body, node_buffers},
-                    {provide_dynamic},
-                    e,
-                    request};
+    segment_run a = {{e->pool, request->heap, &a.dynamic_outputs, run_body, node_buffers},
+                     {provide_dynamic},
+                     e,
+                     request};
     for (size_t i = 0; i < p->segments.count; i++) {
         a.segment = &p->segments.items[i];
         a.state = &e->segments[i];

@@ -71,17 +71,17 @@ status frozen_write(const frozen *f, text *out) {
     return out->failed ? fail_memory() : result;
 }
 
-typedef struct cursor {
+typedef struct byte_reader {
     const uint8_t *next;
     size_t left;
     arena *memory;
-} cursor;
+} byte_reader;
 
 static status fail_damaged(void) {
     return fail(SPRAT_ERROR_ARGUMENT, "the frozen state is damaged");
 }
 
-static status read_bytes(cursor *c, void *to, size_t size) {
+static status read_bytes(byte_reader *c, void *to, size_t size) {
     if (size > c->left) {
         return fail_damaged();
     }
@@ -91,12 +91,12 @@ static status read_bytes(cursor *c, void *to, size_t size) {
     return SPRAT_OK;
 }
 
-static status read_number(cursor *c, int64_t most, int64_t *number) {
+static status read_number(byte_reader *c, int64_t most, int64_t *number) {
     TRY(read_bytes(c, number, sizeof *number));
     return *number >= 0 && *number <= most ? SPRAT_OK : fail_damaged();
 }
 
-static status read_string(cursor *c, sprat_string *string) {
+static status read_string(byte_reader *c, sprat_string *string) {
     int64_t size = 0;
     TRY(read_number(c, (int64_t)c->left, &size));
     char *bytes = arena_alloc(c->memory, (size_t)size + 1, 1);
@@ -104,7 +104,7 @@ static status read_string(cursor *c, sprat_string *string) {
     return bytes ? read_bytes(c, bytes, (size_t)size) : fail_memory();
 }
 
-static status read_tensor(cursor *c, int depth, sprat_tensor *t) {
+static status read_tensor(byte_reader *c, int depth, sprat_tensor *t) {
     enum { DEEPEST = 4 };
     int64_t type = 0, rank = 0, count = 0;
     TRY(read_number(c, UINT32_MAX, &type));
@@ -144,7 +144,7 @@ status frozen_read(const void *bytes, size_t size, frozen *f) {
         return fail(SPRAT_ERROR_ARGUMENT,
                     "the frozen state is damaged or cut short: its checksum is wrong");
     }
-    cursor c = {(const uint8_t *)bytes + sizeof MAGIC, size - sizeof MAGIC, &f->memory};
+    byte_reader c = {(const uint8_t *)bytes + sizeof MAGIC, size - sizeof MAGIC, &f->memory};
     int64_t version = 0, count = 0;
     TRY(read_number(&c, INT64_MAX, &version));
     if (version < 1 || version > FORMAT_VERSION) {

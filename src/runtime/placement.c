@@ -13,7 +13,7 @@ static bool owns_storage(const placed *x) {
     int order[MAX_RANK];
     view_order(&x->view, order);
     const storage *s = x->storage;
-    return s && !s->parent && s->crossing == NO_INDEX && x->offset == 0 &&
+    return s && !s->parent && s->boundary == NO_INDEX && x->offset == 0 &&
            (int64_t)view_bytes(&x->view) == s->size && view_has_order(&x->view, order);
 }
 
@@ -191,14 +191,14 @@ status planner_append(planner *p, draft *d) {
 }
 
 status planner_export(planner *p, const node *producer, placed *source, const view *target,
-                      int crossing_index) {
+                      int boundary_index) {
     if (view_count(&source->view) == 0) {
         return SPRAT_OK;
     }
     if (!owns_storage(source) || !view_same_strides(&source->view, target)) {
         TRY(append_copy(p, producer, source, target, &source));
     }
-    source->storage->crossing = crossing_index;
+    source->storage->boundary = boundary_index;
     return SPRAT_OK;
 }
 
@@ -235,7 +235,7 @@ static void reuse_input(const draft *d, const step *s, int index) {
     for (int i = 0; i < s->input_count && !result->parent; i++) {
         int64_t offset = 0;
         storage *old = root_of(d->inputs[i], &offset);
-        if (old && old->crossing == NO_INDEX && result->crossing == NO_INDEX &&
+        if (old && old->boundary == NO_INDEX && result->boundary == NO_INDEX &&
             old->death == index && old->size == result->size && can_overwrite(d, s, old)) {
             storage_nest(result, old, 0);
         }

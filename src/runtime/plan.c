@@ -23,22 +23,23 @@ static bool view_fits(const view *planned, const view *given) {
            memcmp(planned->data, given->data, view_bytes(planned)) == 0;
 }
 
-bool plan_fits(const plan *p, const segment *s, const view *crossings) {
+bool plan_fits(const plan *p, const segment *s, const view *boundaries) {
     for (size_t i = 0; i < s->inputs.count; i++) {
-        if (!view_fits(&p->inputs[i], &crossings[s->inputs.items[i].crossing])) {
+        if (!view_fits(&p->inputs[i], &boundaries[s->inputs.items[i].boundary])) {
             return false;
         }
     }
     return true;
 }
 
-void plan_bind(plan *p, void *arena_base, const view *crossings) {
+void plan_bind(plan *p, void *arena_base, const view *boundaries) {
     for (int i = 0; p->bound_arena != arena_base && i < p->in_arena_count; i++) {
         *p->in_arena[i].pointer = (char *)arena_base + p->in_arena[i].offset;
     }
     p->bound_arena = arena_base;
-    for (const relocation *r = p->in_crossings; r < p->in_crossings + p->in_crossings_count; r++) {
-        *r->pointer = (char *)crossings[r->crossing].data + r->offset;
+    for (const relocation *r = p->in_boundaries; r < p->in_boundaries + p->in_boundaries_count;
+         r++) {
+        *r->pointer = (char *)boundaries[r->boundary].data + r->offset;
     }
 }
 

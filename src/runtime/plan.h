@@ -14,7 +14,7 @@ typedef struct call {
 /* A pointer in a step that has to be set once its memory is known. */
 typedef struct relocation {
     void **pointer;
-    int crossing; /* unused for the arena */
+    int boundary; /* unused for the arena */
     int64_t offset;
 } relocation;
 
@@ -28,8 +28,8 @@ typedef struct plan {
 
     size_t arena_bytes;
     const void *bound_arena;
-    relocation *in_arena, *in_crossings;
-    int in_arena_count, in_crossings_count;
+    relocation *in_arena, *in_boundaries;
+    int in_arena_count, in_boundaries_count;
 } plan;
 
 /* What planning keeps between plans, so that making one rarely allocates. Starts as {0}. */
@@ -47,15 +47,15 @@ typedef struct plan_request {
     const int *const *output_orders; /* see executor_create() */
 } plan_request;
 
-/* `crossings` has a view for each of the program's, set for the segment's inputs. */
-status plan_create(const plan_request *request, const segment *s, const view *crossings,
+/* `boundaries` has a view for each of the program's, set for the segment's inputs. */
+status plan_create(const plan_request *request, const segment *s, const view *boundaries,
                    plan_workspace *w, plan **result);
 void plan_free(plan *p);
 
-bool plan_fits(const plan *p, const segment *s, const view *crossings);
+bool plan_fits(const plan *p, const segment *s, const view *boundaries);
 
 /* Points the steps at an arena of `arena_bytes`, and at the segment's inputs and outputs. */
-void plan_bind(plan *p, void *arena_base, const view *crossings);
+void plan_bind(plan *p, void *arena_base, const view *boundaries);
 
 /* 0 if the operator does not say. */
 int64_t step_multiply_adds(const step *s);

@@ -189,14 +189,14 @@ static status add_input(planner *p, const segment_input *input, const view *give
     if (input->keyed) {
         kept->data = arena_copy(&p->plan->memory, given->data, view_bytes(given));
     } else {
-        holder = storage_add(&p->storages, input->crossing, 0, 0);
+        holder = storage_add(&p->storages, input->boundary, 0, 0);
     }
     *result = kept->data || holder ? planner_place(p, kept, holder, 0) : NULL;
     return *result ? SPRAT_OK : fail_memory();
 }
 
 static status add_output(planner *p, const plan_request *request, int index, view *kept) {
-    const crossing *x = &request->program->crossings.items[index];
+    const boundary_value *x = &request->program->boundaries.items[index];
     placed *source = p->by_id[x->value->id];
     *kept = view_dense(source->view.type, source->view.rank, source->view.shape, NULL);
     if (x->output != NO_INDEX && request->output_orders) {
@@ -206,7 +206,7 @@ static status add_output(planner *p, const plan_request *request, int index, vie
 }
 
 static status build(planner *p, const plan_request *request, const segment *s,
-                    const view *crossings) {
+                    const view *boundaries) {
     plan *result = p->plan;
     result->inputs = arena_new(&result->memory, view, s->inputs.count + s->outputs.count);
     if (!result->inputs) {
@@ -214,8 +214,8 @@ static status build(planner *p, const plan_request *request, const segment *s,
     }
     for (size_t i = 0; i < s->inputs.count; i++) {
         const segment_input *input = &s->inputs.items[i];
-        int id = request->program->crossings.items[input->crossing].value->id;
-        TRY(add_input(p, input, &crossings[input->crossing], &result->inputs[i], &p->by_id[id]));
+        int id = request->program->boundaries.items[input->boundary].value->id;
+        TRY(add_input(p, input, &boundaries[input->boundary], &result->inputs[i], &p->by_id[id]));
     }
     for (const segment_node *entry = s->nodes; entry < s->nodes + s->node_count; entry++) {
         shaped_node shaped;
@@ -234,7 +234,7 @@ static status build(planner *p, const plan_request *request, const segment *s,
     return watch_status();
 }
 
-status plan_create(const plan_request *request, const segment *s, const view *crossings,
+status plan_create(const plan_request *request, const segment *s, const view *boundaries,
                    plan_workspace *w, plan **result) {
     TRY(buffer_reserve(&w->by_id, (size_t)request->program->graph->value_count * sizeof(placed *),
                        0));
@@ -250,7 +250,7 @@ status plan_create(const plan_request *request, const segment *s, const view *cr
                      {&w->work},
                      .threads = request->threads,
                      .target = request->program->graph->target};
-    status built = build(&state, request, s, crossings);
+    status built = build(&state, request, s, boundaries);
     arena_reset(&w->work);
     if (built != SPRAT_OK) {
         plan_free(*result);

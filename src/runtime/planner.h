@@ -38,10 +38,10 @@ status planner_settle_inputs(planner *p, draft *d);
 /* Appends a call whose inputs are settled, and makes room for its outputs. */
 status planner_append(planner *p, draft *d);
 
-/* Has a value end up in a crossing with the strides of `target`, by being computed there if it can
+/* Has a value end up in a boundary with the strides of `target`, by being computed there if it can
  * be. */
 status planner_export(planner *p, const node *producer, placed *source, const view *target,
-                      int crossing_index);
+                      int boundary_index);
 
 /* Prepares the steps, once their strides are final, and lays out the memory. */
 status planner_finish(planner *p);

@@ -5,19 +5,19 @@
 /* Marks that concern one segment hold its number, so they never need clearing. */
 typedef struct value_notes {
     int segment;  /* that computes it; NO_INDEX for inputs and constants */
-    int crossing; /* or NO_INDEX */
+    int boundary; /* or NO_INDEX */
     int last_reader;
     bool from_shapes; /* it follows from shapes and constants alone */
     bool read;
     int knowable_in, needed_in, listed_in;
 } value_notes;
 
-typedef struct compiler {
+typedef struct segmenter {
     program *program;
     value_notes *notes;
-} compiler;
+} segmenter;
 
-static value_notes *notes_of(const compiler *c, const value *v) {
+static value_notes *notes_of(const segmenter *c, const value *v) {
     return &c->notes[v->id];
 }
 
@@ -32,13 +32,13 @@ static bool looks_like_sizes(const fact *f) {
 }
 
 /* Whether planning segment `current` can know the elements of `v`. */
-static bool is_knowable(const compiler *c, const value *v, int current) {
+static bool is_knowable(const segmenter *c, const value *v, int current) {
     const value_notes *notes = notes_of(c, v);
     return v->constant || notes->from_shapes || notes->knowable_in == current ||
            (notes->segment != current && looks_like_sizes(&v->fact));
 }
 
-static bool waits_for_data(const compiler *c, const node *n, int current) {
+static bool waits_for_data(const segmenter *c, const node *n, int current) {
     for (int i = 0; i < n->input_count; i++) {
         if (is_value_input(n, i) && notes_of(c, n->inputs[i])->segment == current &&
             !is_knowable(c, n->inputs[i], current)) {
@@ -56,7 +56,7 @@ bool node_can_be_planned(const backend *device, const node *n) {
     return can;
 }
 
-static void note_node(const compiler *c, const node *n, int current) {
+static void note_node(const segmenter *c, const node *n, int current) {
     bool from_shapes = node_can_be_planned(c->program->graph->target.backend, n),
          knowable = from_shapes;
     for (int i = 0; i < n->input_count && !(n->op->flags & OP_SHAPE_ONLY); i++) {
@@ -75,7 +75,7 @@ static void note_node(const compiler *c, const node *n, int current) {
     }
 }
 
-static status cut_segments(const compiler *c) {
+static status cut_segments(const segmenter *c) {
     program *p = c->program;
     size_t node_count = 0;
     for (const node *n = p->graph->first; n; n = n->next) {
@@ -104,49 +104,49 @@ static status cut_segments(const compiler *c) {
     return SPRAT_OK;
 }
 
-static status add_crossing(const compiler *c, const value *v) {
+static status add_boundary(const segmenter *c, const value *v) {
     program *p = c->program;
     value_notes *notes = notes_of(c, v);
-    if (notes->crossing != NO_INDEX) {
+    if (notes->boundary != NO_INDEX) {
         return SPRAT_OK;
     }
-    notes->crossing = (int)p->crossings.count;
+    notes->boundary = (int)p->boundaries.count;
     notes->read = true;
-    TRY(list_push(&p->crossings, (crossing){v, NO_INDEX, NO_INDEX}));
-    return v->producer ? list_push(&p->segments.items[notes->segment].outputs, notes->crossing)
+    TRY(list_push(&p->boundaries, (boundary_value){v, NO_INDEX, NO_INDEX}));
+    return v->producer ? list_push(&p->segments.items[notes->segment].outputs, notes->boundary)
                        : SPRAT_OK;
 }
 
 /* These come first, so that their order is that of the ports. */
-static status add_ordered_crossings(const compiler *c) {
+static status add_ordered_boundaries(const segmenter *c) {
     program *p = c->program;
     const graph *g = p->graph;
     for (size_t i = 0; i < g->inputs.count; i++) {
-        TRY(add_crossing(c, g->inputs.items[i].value));
+        TRY(add_boundary(c, g->inputs.items[i].value));
     }
     for (const segment *s = p->segments.items; s < p->segments.items + p->segments.count; s++) {
         for (int i = 0; s->dynamic && i < s->nodes->node->output_count; i++) {
-            TRY(add_crossing(c, s->nodes->node->outputs[i]));
+            TRY(add_boundary(c, s->nodes->node->outputs[i]));
         }
     }
-    p->output_crossings = arena_new(&p->arena, int, g->outputs.count);
-    if (!p->output_crossings) {
+    p->output_boundaries = arena_new(&p->arena, int, g->outputs.count);
+    if (!p->output_boundaries) {
         return fail_memory();
     }
     for (size_t i = 0; i < g->outputs.count; i++) {
         const value *v = g->outputs.items[i].value;
         if (!v->constant) {
-            TRY(add_crossing(c, v));
+            TRY(add_boundary(c, v));
         }
-        p->output_crossings[i] = notes_of(c, v)->crossing;
+        p->output_boundaries[i] = notes_of(c, v)->boundary;
         if (v->producer) {
-            p->crossings.items[p->output_crossings[i]].output = (int)i;
+            p->boundaries.items[p->output_boundaries[i]].output = (int)i;
         }
     }
     return SPRAT_OK;
 }
 
-static node_role role_of(const compiler *c, const node *n, int current) {
+static node_role role_of(const segmenter *c, const node *n, int current) {
     node_role role = n->op->flags & OP_DYNAMIC ? ROLE_RUN : ROLE_SHAPE_ONLY;
     for (int i = 0; i < n->output_count; i++) {
         const value_notes *notes = notes_of(c, n->outputs[i]);
@@ -158,7 +158,7 @@ static node_role role_of(const compiler *c, const node *n, int current) {
     return role;
 }
 
-static status note_input(const compiler *c, const segment_node *entry, int input, int current) {
+static status note_input(const segmenter *c, const segment_node *entry, int input, int current) {
     const node *n = entry->node;
     const value *v = n->inputs[input];
     value_notes *notes = notes_of(c, v);
@@ -172,12 +172,12 @@ static status note_input(const compiler *c, const segment_node *entry, int input
     }
     notes->listed_in = current;
     notes->last_reader = notes->last_reader > current ? notes->last_reader : current;
-    TRY(add_crossing(c, v));
-    return list_push(&c->program->segments.items[current].inputs, (segment_input){notes->crossing});
+    TRY(add_boundary(c, v));
+    return list_push(&c->program->segments.items[current].inputs, (segment_input){notes->boundary});
 }
 
 /* Backwards, as what a node is for depends on its readers. */
-static status link_segment(const compiler *c, int current) {
+static status link_segment(const segmenter *c, int current) {
     const segment *s = &c->program->segments.items[current];
     for (int index = s->node_count - 1; index >= 0; index--) {
         segment_node *entry = &s->nodes[index];
@@ -189,7 +189,7 @@ static status link_segment(const compiler *c, int current) {
     }
     for (size_t i = 0; i < s->inputs.count; i++) {
         segment_input *input = &s->inputs.items[i];
-        const value *v = c->program->crossings.items[input->crossing].value;
+        const value *v = c->program->boundaries.items[input->boundary].value;
         input->keyed = notes_of(c, v)->needed_in == current;
         if (input->keyed && dtype_is_indirect(v->fact.type)) {
             return fail(SPRAT_ERROR_UNSUPPORTED, "'%s' decides a shape, so it must be a constant",
@@ -200,19 +200,19 @@ static status link_segment(const compiler *c, int current) {
 }
 
 /* Values whose lives do not overlap share a buffer. */
-static void assign_slots(const compiler *c, int *idle) {
+static void assign_slots(const segmenter *c, int *idle) {
     program *p = c->program;
     int idle_count = 0;
     for (size_t current = 0; current < p->segments.count; current++) {
         const segment *s = &p->segments.items[current];
         for (size_t i = 0; i < s->outputs.count; i++) {
-            crossing *x = &p->crossings.items[s->outputs.items[i]];
+            boundary_value *x = &p->boundaries.items[s->outputs.items[i]];
             if (x->output == NO_INDEX) {
                 x->slot = idle_count > 0 ? idle[--idle_count] : p->slot_count++;
             }
         }
         for (size_t i = 0; i < s->inputs.count; i++) {
-            const crossing *x = &p->crossings.items[s->inputs.items[i].crossing];
+            const boundary_value *x = &p->boundaries.items[s->inputs.items[i].boundary];
             if (x->slot != NO_INDEX && notes_of(c, x->value)->last_reader == (int)current) {
                 idle[idle_count++] = x->slot;
             }
@@ -221,7 +221,7 @@ static void assign_slots(const compiler *c, int *idle) {
 }
 
 static status compile(program *p, arena *work) {
-    compiler c = {p, arena_new(work, value_notes, p->graph->value_count)};
+    segmenter c = {p, arena_new(work, value_notes, p->graph->value_count)};
     int *idle_slots = arena_new(work, int, p->graph->value_count);
     if (!c.notes || !idle_slots) {
         return fail_memory();
@@ -235,7 +235,7 @@ static status compile(program *p, arena *work) {
                                     .listed_in = NO_INDEX};
     }
     TRY(cut_segments(&c));
-    TRY(add_ordered_crossings(&c));
+    TRY(add_ordered_boundaries(&c));
     for (int current = (int)p->segments.count - 1; current >= 0; current--) {
         TRY(link_segment(&c, current));
     }
@@ -272,7 +272,7 @@ void program_free(program *p) {
         }
     }
     mem_free(p->segments.items);
-    mem_free(p->crossings.items);
+    mem_free(p->boundaries.items);
     arena_free(&p->arena);
     mem_free(p);
 }

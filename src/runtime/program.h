@@ -7,14 +7,14 @@
 enum { NO_INDEX = -1 };
 
 /* A value that enters or leaves a segment. The graph's inputs come first. */
-typedef struct crossing {
+typedef struct boundary_value {
     const value *value;
     int output; /* the graph output that holds it, or NO_INDEX */
     int slot;   /* else, which of a state's buffers does; NO_INDEX for the graph's inputs */
-} crossing;
+} boundary_value;
 
 typedef struct segment_input {
-    int crossing;
+    int boundary;
     bool keyed; /* a plan holds only for the elements that it was made for */
 } segment_input;
 
@@ -33,7 +33,7 @@ typedef struct segment {
     segment_node *nodes;
     int node_count;
     LIST(segment_input) inputs;
-    LIST(int) outputs; /* crossings; for a dynamic segment, its node's outputs in order */
+    LIST(int) outputs; /* boundaries; for a dynamic segment, its node's outputs in order */
     bool dynamic;      /* it is one OP_DYNAMIC node */
     struct program *bodies[MAX_BODIES];
 } segment;
@@ -42,9 +42,9 @@ typedef struct program {
     const graph *graph; /* borrowed */
     arena arena;
     LIST(segment) segments;
-    LIST(crossing) crossings;
+    LIST(boundary_value) boundaries;
     int slot_count;
-    int *output_crossings; /* for each output of the graph; NO_INDEX if it is a constant */
+    int *output_boundaries; /* for each output of the graph; NO_INDEX if it is a constant */
 } program;
 
 status program_create(const graph *g, program **result);

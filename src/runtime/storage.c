@@ -7,10 +7,10 @@ enum { MOST_TRACKED = 1024, SIZE_CLASSES = 64 * 4 };
 
 #define MAX_ARENA_BYTES ((int64_t)1 << 46)
 
-storage *storage_add(storage_map *m, int crossing_index, int64_t size, int birth) {
+storage *storage_add(storage_map *m, int boundary_index, int64_t size, int birth) {
     storage *s = arena_new(m->work, storage, 1);
     if (s) {
-        *s = (storage){m->first, crossing_index, size, birth, birth};
+        *s = (storage){m->first, boundary_index, size, birth, birth};
         m->first = s;
         m->count++;
     }
@@ -135,7 +135,7 @@ static status place_roots(const storage_map *m, plan *p) {
     }
     int root_count = 0, alive_count = 0;
     for (storage *s = m->first; s; s = s->next) {
-        if (!s->parent && s->crossing == NO_INDEX) {
+        if (!s->parent && s->boundary == NO_INDEX) {
             roots[root_count++] = s;
         }
     }
@@ -157,7 +157,7 @@ static status place_roots(const storage_map *m, plan *p) {
 /* For fuzzing: each storage gets a block of its own, whose end a sanitizer sees. */
 static status bind_apart(const storage_map *m, plan *p) {
     for (storage *s = m->first; s; s = s->next) {
-        if (!s->parent && s->crossing == NO_INDEX) {
+        if (!s->parent && s->boundary == NO_INDEX) {
             s->offset = (intptr_t)arena_alloc(&p->memory, (size_t)s->size, 1);
             TRY(s->offset ? SPRAT_OK : fail_memory());
         }
@@ -176,13 +176,13 @@ status storage_lay_out(const storage_map *m, plan *p) {
     if (!p->in_arena) {
         return fail_memory();
     }
-    p->in_crossings = p->in_arena + m->reference_count;
+    p->in_boundaries = p->in_arena + m->reference_count;
     for (storage *s = m->first; s; s = s->next) {
         int64_t offset = 0;
         const storage *root = storage_root(s, &offset);
         for (const reference *r = s->references; r; r = r->next) {
-            relocation entry = {r->pointer, root->crossing, offset + r->offset};
-            if (root->crossing == NO_INDEX) {
+            relocation entry = {r->pointer, root->boundary, offset + r->offset};
+            if (root->boundary == NO_INDEX) {
                 entry.offset += root->offset;
 #ifdef SPRAT_EXACT_ARENAS
                 *entry.pointer = (void *)(intptr_t)entry.offset;
@@ -190,8 +190,8 @@ status storage_lay_out(const storage_map *m, plan *p) {
                 p->in_arena[p->in_arena_count++] = entry;
 #endif
             } else {
-                *--p->in_crossings = entry;
-                p->in_crossings_count++;
+                *--p->in_boundaries = entry;
+                p->in_boundaries_count++;
             }
         }
     }

@@ -12,7 +12,7 @@ typedef struct reference {
 
 typedef struct storage {
     struct storage *next;
-    int crossing; /* NO_INDEX in the arena */
+    int boundary; /* NO_INDEX in the arena */
     int64_t size;
     int birth, death; /* the first and last call that touch it */
     /* It lies inside another: as a piece of a concatenation, or as a result made in place. */
@@ -30,7 +30,7 @@ typedef struct storage_map {
 } storage_map;
 
 /* NULL if memory runs out. */
-storage *storage_add(storage_map *m, int crossing_index, int64_t size, int birth);
+storage *storage_add(storage_map *m, int boundary_index, int64_t size, int birth);
 status storage_refer(storage_map *m, storage *s, reference r, int call_index);
 
 /* The outermost storage around `s`. Adds the way there to `offset`. */

@@ -54,7 +54,7 @@ dim dim_mul(dim a, dim b) {
     sum product = {.pool = left.pool ? left.pool : right.pool, .unknown = either_unknown(a, b)};
     for (int i = 0; i < left.count; i++) {
         for (int j = 0; j < right.count; j++) {
-            term t = term_product(&left.terms[i], &right.terms[j]);
+            monomial t = term_product(&left.terms[i], &right.terms[j]);
             product.unknown |= t.coefficient == 0;
             sum_add(&product, t);
         }
@@ -77,7 +77,7 @@ static int64_t common_factor(const sum *s, int64_t divisor) {
 /* (x/a + y)/b is (x + y*a)/(a*b), which keeps a stack of strided layers to one division. */
 static dim divide_flat(dim numerator, int64_t divisor) {
     sum s = sum_of(numerator);
-    for (const term *t = s.terms; t < s.terms + s.count; t++) {
+    for (const monomial *t = s.terms; t < s.terms + s.count; t++) {
         const atom *inner = t->coefficient == 1 && !t->factors[1] ? t->factors[0] : NULL;
         if (inner && inner->kind == ATOM_DIV && dim_is_fixed(inner->right)) {
             dim rest = dim_sub(numerator, dim_of_atom(s.pool, inner));
@@ -94,7 +94,7 @@ static dim divide_by_positive(dim a, int64_t divisor) {
     sum whole = {.pool = all.pool}, rest = {.pool = all.pool};
     int64_t constant = 0;
     for (int i = 0; i < all.count; i++) {
-        term t = all.terms[i];
+        monomial t = all.terms[i];
         if (!t.factors[0]) {
             constant = t.coefficient;
         } else if (t.coefficient % divisor == 0) {
@@ -110,18 +110,18 @@ static dim divide_by_positive(dim a, int64_t divisor) {
     }
     divisor /= factor;
     constant = floor_div(constant, factor);
-    sum_add(&whole, (term){ceil_div(constant, divisor)});
+    sum_add(&whole, (monomial){ceil_div(constant, divisor)});
     if (rest.count == 0) {
         return sum_finish(&whole);
     }
     int64_t remainder = constant % divisor;
-    sum_add(&rest, (term){remainder > 0 ? remainder - divisor : remainder});
+    sum_add(&rest, (monomial){remainder > 0 ? remainder - divisor : remainder});
     return dim_add(sum_finish(&whole), divide_flat(sum_finish(&rest), divisor));
 }
 
 /* A coefficient of 0 means that `divisor` does not divide `t`. */
-static term term_quotient(const term *t, const term *divisor) {
-    term quotient = {0};
+static monomial term_quotient(const monomial *t, const monomial *divisor) {
+    monomial quotient = {0};
     int matched = 0, kept = 0;
     for (int i = 0; i < MAX_FACTORS && t->factors[i]; i++) {
         if (t->factors[i] == divisor->factors[matched]) {
@@ -238,7 +238,7 @@ dim dim_substitute(dim d, dim_replace_fn *replace, void *context) {
         return d;
     }
     dim total = dim_of(0);
-    for (const term *t = d.formula->terms; t < d.formula->terms + d.formula->count; t++) {
+    for (const monomial *t = d.formula->terms; t < d.formula->terms + d.formula->count; t++) {
         dim product = dim_of(t->coefficient);
         for (int i = 0; i < MAX_FACTORS && t->factors[i]; i++) {
             product =
@@ -290,7 +290,7 @@ static void print_atom(text *out, const atom *a, bool alone) {
     }
 }
 
-static void print_term(text *out, const term *t, bool first) {
+static void print_term(text *out, const monomial *t, bool first) {
     uint64_t magnitude = t->coefficient < 0 ? -(uint64_t)t->coefficient : (uint64_t)t->coefficient;
     text_format(out, "%s", t->coefficient < 0 ? "-" : first ? "" : "+");
     bool with_number = magnitude != 1 || !t->factors[0];

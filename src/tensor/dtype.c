@@ -6,14 +6,14 @@
 
 typedef enum family { OTHER, UNSIGNED, SIGNED, FLOAT } family;
 
-typedef struct description {
+typedef struct dtype_traits {
     const char *name;
     int bits;
     family family;
-} description;
+} dtype_traits;
 
-static const description *describe(dtype type) {
-    static const description elements[] = {
+static const dtype_traits *describe(dtype type) {
+    static const dtype_traits elements[] = {
         [SPRAT_NONE] = {"none", 0, OTHER},
         [SPRAT_BOOL] = {"bool", 8, OTHER},
         [SPRAT_STRING] = {"string", 8 * sizeof(sprat_string), OTHER},
@@ -40,12 +40,12 @@ static const description *describe(dtype type) {
         [SPRAT_F32] = {"float32", 32, FLOAT},
         [SPRAT_F64] = {"float64", 64, FLOAT},
     };
-    static const description containers[] = {
+    static const dtype_traits containers[] = {
         {"sequence", 8 * sizeof(sprat_tensor), OTHER},
         {"map", 8 * sizeof(sprat_tensor), OTHER},
         {"optional", 8 * sizeof(sprat_tensor), OTHER},
     };
-    static const description invalid = {NULL, 0, OTHER};
+    static const dtype_traits invalid = {NULL, 0, OTHER};
     if (type < COUNT_OF(elements)) {
         return &elements[type];
     }

@@ -42,3 +42,7 @@ static inline bool dtype_is_indirect(dtype type) {
  * Other types give 0. Floats are truncated and saturated. */
 int64_t element_i64(dtype type, const void *data, int64_t index);
 double element_f64(dtype type, const void *data, int64_t index);
+
+static inline bool dtype_is_half(dtype type) {
+    return type == SPRAT_F16 || type == SPRAT_BF16;
+}

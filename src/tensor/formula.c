@@ -75,14 +75,14 @@ sum sum_of(dim d) {
     if (d.formula) {
         s.pool = d.formula->pool;
         s.count = d.formula->count;
-        memcpy(s.terms, d.formula->terms, (size_t)s.count * sizeof(term));
+        memcpy(s.terms, d.formula->terms, (size_t)s.count * sizeof(monomial));
     } else if (d.value != 0) {
         s.terms[s.count++].coefficient = d.value;
     }
     return s;
 }
 
-static int compare_factors(const term *a, const term *b) {
+static int compare_factors(const monomial *a, const monomial *b) {
     for (int i = 0; i < MAX_FACTORS; i++) {
         int left = a->factors[i] ? a->factors[i]->id : INT32_MAX;
         int right = b->factors[i] ? b->factors[i]->id : INT32_MAX;
@@ -93,12 +93,12 @@ static int compare_factors(const term *a, const term *b) {
     return 0;
 }
 
-void sum_add(sum *s, term t) {
+void sum_add(sum *s, monomial t) {
     int place = 0;
     while (place < s->count && compare_factors(&s->terms[place], &t) < 0) {
         place++;
     }
-    term *at = s->terms + place;
+    monomial *at = s->terms + place;
     size_t bytes_from_here = (size_t)(s->count - place) * sizeof t;
     if (place < s->count && compare_factors(at, &t) == 0) {
         s->unknown |= __builtin_add_overflow(at->coefficient, t.coefficient, &at->coefficient);
@@ -115,8 +115,8 @@ void sum_add(sum *s, term t) {
     }
 }
 
-term term_product(const term *a, const term *b) {
-    term product = {0};
+monomial term_product(const monomial *a, const monomial *b) {
+    monomial product = {0};
     int i = 0, j = 0;
     for (int count = 0;; count++) {
         const atom *left = i < MAX_FACTORS ? a->factors[i] : NULL;
@@ -125,13 +125,13 @@ term term_product(const term *a, const term *b) {
             break;
         }
         if (count == MAX_FACTORS) {
-            return (term){0};
+            return (monomial){0};
         }
         bool left_first = left && (!right || left->id <= right->id);
         product.factors[count] = left_first ? a->factors[i++] : b->factors[j++];
     }
     bool overflow = __builtin_mul_overflow(a->coefficient, b->coefficient, &product.coefficient);
-    return overflow ? (term){0} : product;
+    return overflow ? (monomial){0} : product;
 }
 
 static bounds multiply_bounds(bounds a, bounds b) {
@@ -148,7 +148,7 @@ static bounds multiply_bounds(bounds a, bounds b) {
 static int measure(const sum *s, bounds *total) {
     int weight = 0;
     *total = (bounds){0, 0};
-    for (const term *t = s->terms; t < s->terms + s->count; t++) {
+    for (const monomial *t = s->terms; t < s->terms + s->count; t++) {
         bounds product = dim_bounds(dim_of(t->coefficient));
         for (int i = 0; i < MAX_FACTORS && t->factors[i]; i++) {
             product = multiply_bounds(product, t->factors[i]->bounds);
@@ -166,7 +166,7 @@ dim sum_finish(const sum *s) {
     if (s->count == 0 || !s->terms[0].factors[0]) {
         return dim_of(s->count ? s->terms[0].coefficient : 0);
     }
-    size_t bytes = (size_t)s->count * sizeof(term);
+    size_t bytes = (size_t)s->count * sizeof(monomial);
     formula *f = map_get(&s->pool->formulas, s->terms, bytes);
     if (f) {
         return (dim){0, f};

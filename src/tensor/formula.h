@@ -24,16 +24,16 @@ typedef struct atom {
     bounds bounds;
 } atom;
 
-typedef struct term {
+typedef struct monomial {
     int64_t coefficient;
     const atom *factors[MAX_FACTORS]; /* by rising id, then NULL; a constant has none */
-} term;
+} monomial;
 
 typedef struct formula {
     dim_pool *pool;
     int id, weight, count;
     bounds bounds;
-    term terms[]; /* sorted, with the constant last */
+    monomial terms[]; /* sorted, with the constant last */
 } formula;
 
 /* A formula in the making. */
@@ -41,15 +41,15 @@ typedef struct sum {
     dim_pool *pool;
     bool unknown;
     int count;
-    term terms[MAX_TERMS];
+    monomial terms[MAX_TERMS];
 } sum;
 
 sum sum_of(dim d);
-void sum_add(sum *s, term t);
+void sum_add(sum *s, monomial t);
 dim sum_finish(const sum *s);
 
 /* A coefficient of 0 stands for a product that is too large. */
-term term_product(const term *a, const term *b);
+monomial term_product(const monomial *a, const monomial *b);
 
 bounds dim_bounds(dim d);
 

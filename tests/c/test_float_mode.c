@@ -1,5 +1,5 @@
 /* No call raises the caller's floating-point flags, changes its mode, or depends on it. */
-#include "errands.h"
+#include "workloads.h"
 
 #include <fenv.h>
 
@@ -18,7 +18,7 @@ static void after_call(const char *call) {
 static void run_with_traps(int wanted_traps) {
     static digests expected, results;
     commons usual = make_commons(1), own = make_commons(2);
-    run_every_errand(&usual, expected);
+    run_every_workload(&usual, expected);
 
     fenv_t saved;
     feholdexcept(&saved);
@@ -26,7 +26,7 @@ static void run_with_traps(int wanted_traps) {
     feenableexcept(wanted_traps); /* which some processors lack */
     traps = fegetexcept();
     watching = true;
-    run_every_errand(&own, results);
+    run_every_workload(&own, results);
     watching = false;
     fesetenv(&saved);
 

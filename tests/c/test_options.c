@@ -32,22 +32,6 @@ static void structs_without_sized_functions_have_not_grown(void **state) {
     assert_has_not_grown(sprat_rank_request, RANK_REQUEST_SIZE);
 }
 
-static void an_older_struct_is_not_read_past_its_end(void **state) {
-    (void)state;
-    size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    char *pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    assert_int_equal(mprotect(pages + page, page, PROT_NONE), 0);
-    first_profile_options *options = (first_profile_options *)(pages + page) - 1;
-    *options = (first_profile_options){.threads = 1, .name = "b"};
-    sprat_profile *profile = NULL;
-    assert_ok((sprat_profile_parse)("rank-profile a { first-phase { expression: query(a) } }\n"
-                                    "rank-profile b { first-phase { expression: query(b) } }",
-                                    (const sprat_profile_options *)options, &profile));
-    assert_string_equal(sprat_profile_input(profile, 0)->name, "query(b)");
-    sprat_profile_free(profile);
-    munmap(pages, 2 * page);
-}
-
 static void the_header_passes_a_new_member_on(void **state) {
     (void)state;
     sprat_profile *profile = NULL;
@@ -73,6 +57,25 @@ static void a_newer_struct_is_refused_only_if_it_sets_what_is_unknown(void **sta
         sprat_profile_parse_sized(sizeof options, "rank-profile p {}", &options.known, &profile),
         SPRAT_ERROR_UNSUPPORTED);
     assert_null(profile);
+}
+
+/* From here on, calls are those of a program that was compiled against 0.1.0. */
+#undef sprat_profile_parse
+
+static void an_older_struct_is_not_read_past_its_end(void **state) {
+    (void)state;
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    char *pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_int_equal(mprotect(pages + page, page, PROT_NONE), 0);
+    first_profile_options *options = (first_profile_options *)(pages + page) - 1;
+    *options = (first_profile_options){.threads = 1, .name = "b"};
+    sprat_profile *profile = NULL;
+    assert_ok(sprat_profile_parse("rank-profile a { first-phase { expression: query(a) } }\n"
+                                  "rank-profile b { first-phase { expression: query(b) } }",
+                                  (const sprat_profile_options *)options, &profile));
+    assert_string_equal(sprat_profile_input(profile, 0)->name, "query(b)");
+    sprat_profile_free(profile);
+    munmap(pages, 2 * page);
 }
 
 int main(void) {

@@ -1,6 +1,6 @@
 /* Sixteen threads share new models, an expression and a profile, with mixed shapes, while weights
  * are packed, dropped and restored. `make test-races` also looks for races. */
-#include "errands.h"
+#include "workloads.h"
 
 enum { THREADS = 16, ROUNDS = 2 };
 
@@ -14,28 +14,28 @@ static void after_call(const char *call) {
     (void)call;
 }
 
-static void *run_errands(void *unused) {
+static void *run_workloads(void *unused) {
     int index = arrivals++;
     pthread_barrier_wait(&start);
-    for (size_t turn = 0; turn < COUNT_OF(errands); turn++) {
-        size_t errand = (turn + (size_t)(in_step ? 0 : index)) % COUNT_OF(errands);
+    for (size_t turn = 0; turn < COUNT_OF(workloads); turn++) {
+        size_t workload = (turn + (size_t)(in_step ? 0 : index)) % COUNT_OF(workloads);
         int size = (index + (int)turn) % SIZES;
         if (in_step) {
             pthread_barrier_wait(&start);
         }
-        if (errands[errand](&shared, size) != expected[errand][size]) {
-            print_error("errand %zu gave other bits at size %d\n", errand, size);
+        if (workloads[workload](&shared, size) != expected[workload][size]) {
+            print_error("workload %zu gave other bits at size %d\n", workload, size);
             mistakes++;
         }
     }
     return unused;
 }
 
-/* In step, all threads come upon each empty cache at once. Out of step, all errands overlap. */
+/* In step, all threads come upon each empty cache at once. Out of step, all workloads overlap. */
 static void all_get_the_bits_of_one_thread(void **state) {
     (void)state;
     commons alone = make_commons(1);
-    run_every_errand(&alone, expected);
+    run_every_workload(&alone, expected);
     free_commons(&alone);
     pthread_barrier_init(&start, NULL, THREADS);
     for (int round = 0; round < ROUNDS; round++) {
@@ -43,7 +43,7 @@ static void all_get_the_bits_of_one_thread(void **state) {
         in_step = round % 2;
         pthread_t threads[THREADS];
         for (int i = 0; i < THREADS; i++) {
-            assert_int_equal(pthread_create(&threads[i], NULL, run_errands, NULL), 0);
+            assert_int_equal(pthread_create(&threads[i], NULL, run_workloads, NULL), 0);
         }
         for (int i = 0; i < THREADS; i++) {
             pthread_join(threads[i], NULL);

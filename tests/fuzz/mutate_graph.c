@@ -411,7 +411,7 @@ static void insert_node(const editor *e) {
     const part *borrowed = draw(e->seed, 2) ? pick(e, e->donor, is_kind, A_NODE) : NULL;
     part *g = part_is(reading->parent->parent, A_GRAPH) ? reading->parent->parent : e->graph;
     part *n = borrowed ? part_add_copy(g, GRAPH_NODE, borrowed) : part_add(g, GRAPH_NODE);
-    int inputs = borrowed ? 0 : name_any_operator(e, n)->min_inputs;
+    int inputs = borrowed ? 0 : name_any_operator(e, n)->inputs.least;
     for (const part *p = n->first; p; p = p->next) {
         inputs += p->number == NODE_INPUT;
     }

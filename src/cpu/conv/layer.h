@@ -100,19 +100,6 @@ static inline interval share_of(int64_t count, int64_t parts, int64_t part) {
                       (part + 1) * size + min_i64(part + 1, extra)};
 }
 
-/* For plain loops, in f32 or f64. */
-static inline double conv_item(dtype type, const void *data, int64_t index) {
-    return type == SPRAT_F64 ? ((const double *)data)[index] : ((const float *)data)[index];
-}
-
-static inline void conv_set_item(dtype type, void *data, int64_t index, double item) {
-    if (type == SPRAT_F64) {
-        ((double *)data)[index] = item;
-    } else {
-        ((float *)data)[index] = (float)item;
-    }
-}
-
 static inline void *conv_output_at(const conv_job *job, int64_t pixel, int64_t channel) {
     const conv_layer *l = job->layer;
     int64_t size = l->y_type == SPRAT_F32 ? 4 : (int64_t)dtype_size(l->y_type);

@@ -133,17 +133,17 @@ static void pack(const conv_layer *l, const void *source, void *packed) {
 /* ---- Running ---- */
 
 /* One slice of the taps, on one band of one image. */
-typedef struct band {
+typedef struct tap_slice {
     const conv_job *job;
     char *scratch;
     window_geometry window; /* as if the band were all of y, and the slice all of the taps */
     const float *x;
     float *y;
     int64_t slice;
-} band;
+} tap_slice;
 
 /* Adds the inputs in `pixels` to y. `r` says where the first one's terms are. */
-static void scatter_pixels(const band *b, interval pixels, scatter_run r) {
+static void scatter_pixels(const tap_slice *b, interval pixels, scatter_run r) {
     const conv_layer *l = b->job->layer;
     window_geometry rows = b->window;
     int64_t strides[MAX_SPATIAL], position[MAX_SPATIAL];
@@ -170,7 +170,7 @@ static void scatter_pixels(const band *b, interval pixels, scatter_run r) {
     }
 }
 
-static void add_products(const band *b, interval pixels) {
+static void add_products(const tap_slice *b, interval pixels) {
     const conv_layer *l = b->job->layer;
     const transpose_plan *p = l->plan;
     for (int64_t group = 0; group < l->groups; group++) {
@@ -192,7 +192,7 @@ static void add_products(const band *b, interval pixels) {
     }
 }
 
-static void add_slice(const band *b) {
+static void add_slice(const tap_slice *b) {
     const conv_layer *l = b->job->layer;
     const transpose_plan *p = l->plan;
     const window_axis *first = &b->window.axes[0];
@@ -227,9 +227,9 @@ static void run_band(void *context, int64_t task, int worker) {
     interval rows = share_of(first->input, p->bands, task % p->bands);
     int64_t pixel = (image * first->input + rows.begin) * row_pixels;
     int64_t pixels = (rows.end - rows.begin) * row_pixels;
-    band b = {job, conv_worker_scratch(job, worker), l->window,
-              (const float *)job->x + image * window_output_count(&l->window) * l->x_pitch,
-              conv_output_at(job, pixel, 0)};
+    tap_slice b = {job, conv_worker_scratch(job, worker), l->window,
+                   (const float *)job->x + image * window_output_count(&l->window) * l->x_pitch,
+                   conv_output_at(job, pixel, 0)};
     KERNELS(conv_kernels)->fill_rows(b.y, l->y_pitch, conv_early_bias(job, 0), pixels, channels);
     b.window.axes[0].input = rows.end - rows.begin;
     b.window.axes[0].size = first->size / p->slices;

@@ -32,7 +32,7 @@ typedef struct winograd_plan {
     int64_t slab_channels, slabs; /* of one group */
     int64_t slab_parts;
     bool looks_ahead;                  /* the tensors are too large for the cache */
-    bool balanced;                     /* the matrices are, for paired products */
+    bool balanced;                     /* the matrices may take a format that balances them */
     int64_t input_pitch, output_pitch; /* from one point's matrix to the next */
     size_t inputs_at, outputs_at, guard_at, suspects_at, staged_at; /* in a worker's scratch */
 } winograd_plan;

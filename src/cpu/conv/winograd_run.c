@@ -5,7 +5,7 @@
 #include "kernels/tally.h"
 #include "kernels/unary.h"
 
-typedef struct batch {
+typedef struct tile_batch {
     const conv_job *job;
     const conv_layer *layer;
     const winograd_plan *plan;
@@ -14,14 +14,14 @@ typedef struct batch {
     int64_t group;
     int64_t suspects; /* outputs for the fallback, listed in the scratch */
     lookahead *ahead;
-} batch;
+} tile_batch;
 
 /* Neighbouring tiles of one line. */
-typedef struct strip {
+typedef struct tile_run {
     int64_t image, row, column; /* of its first output; each plane of a volume is an image */
     int64_t tiles;
     int64_t rows, columns; /* the outputs that exist; perhaps none */
-} strip;
+} tile_run;
 
 /* The steps of `dilation` from `first` that lie in [0, size). */
 static interval steps_within(int64_t first, int64_t dilation, int64_t size) {
@@ -30,11 +30,11 @@ static interval steps_within(int64_t first, int64_t dilation, int64_t size) {
         begin, max_i64(begin, dilation == 1 ? size - first : ceil_div(size - first, dilation))};
 }
 
-static strip strip_at(const winograd_plan *p, int64_t tile, int64_t end) {
+static tile_run strip_at(const winograd_plan *p, int64_t tile, int64_t end) {
     const window_axis *down = &p->rows.window, *across = &p->columns.window;
     int64_t line = tile / p->line_tiles, place = tile % p->line_tiles;
     int64_t band = line / across->dilation, sheet = band / p->rows.tiles;
-    strip s = {
+    tile_run s = {
         .image = sheet / down->dilation,
         .row = band % p->rows.tiles * p->rows.tile * down->dilation + sheet % down->dilation,
         .column = place * p->columns.tile * across->dilation + line % across->dilation,
@@ -46,7 +46,7 @@ static strip strip_at(const winograd_plan *p, int64_t tile, int64_t end) {
     return s;
 }
 
-static winograd_strip inputs_of(const batch *b, const strip *s) {
+static winograd_strip inputs_of(const tile_batch *b, const tile_run *s) {
     const tiled_axis *down = &b->plan->rows, *across = &b->plan->columns;
     int64_t row = s->row - down->window.pad_before, column = s->column - across->window.pad_before;
     const window_axis *planes = &b->plan->planes;
@@ -68,7 +68,8 @@ static winograd_strip inputs_of(const batch *b, const strip *s) {
     };
 }
 
-static winograd_strip outputs_of(const batch *b, const strip *s, int64_t pitch, int64_t channel) {
+static winograd_strip outputs_of(const tile_batch *b, const tile_run *s, int64_t pitch,
+                                 int64_t channel) {
     const tiled_axis *down = &b->plan->rows, *across = &b->plan->columns;
     int64_t pixel = s->image * down->window.output * across->window.output +
                     s->row * down->output_step + s->column * across->output_step;
@@ -81,13 +82,14 @@ static winograd_strip outputs_of(const batch *b, const strip *s, int64_t pitch, 
     };
 }
 
-static const winograd_weights *weights_of(const batch *b) {
+static const winograd_weights *weights_of(const tile_batch *b) {
     return b->job->packed;
 }
 
 /* ---- The guard and its fallback ---- */
 
-static void find_suspects(batch *b, const strip *s, const float *x, const winograd_strip *inputs) {
+static void find_suspects(tile_batch *b, const tile_run *s, const float *x,
+                          const winograd_strip *inputs) {
     const winograd_plan *p = b->plan;
     winograd_shape shape = winograd_shape_of(p->scheme);
     winograd_guard guard = {
@@ -113,7 +115,7 @@ static void find_suspects(batch *b, const strip *s, const float *x, const winogr
 }
 
 /* Copies an output's window in the order of the weights: [channels, taps]. */
-static void gather_window(const batch *b, int64_t pixel, float *to) {
+static void gather_window(const tile_batch *b, int64_t pixel, float *to) {
     const conv_layer *l = b->layer;
     const window_geometry *g = &l->window;
     int64_t taps = window_tap_count(g), outputs = window_output_count(g), position[MAX_SPATIAL];
@@ -136,7 +138,7 @@ static void gather_window(const batch *b, int64_t pixel, float *to) {
 }
 
 /* Computes outputs directly. The original weights are the left operand, and need no packing. */
-static void compute_directly(const batch *b, const int64_t *pixels, int64_t count,
+static void compute_directly(const tile_batch *b, const int64_t *pixels, int64_t count,
                              interval channels) {
     const conv_job *job = b->job;
     const conv_layer *l = b->layer;
@@ -167,7 +169,7 @@ static void compute_directly(const batch *b, const int64_t *pixels, int64_t coun
     }
 }
 
-static void redo_suspects(const batch *b, interval slabs) {
+static void redo_suspects(const tile_batch *b, interval slabs) {
     const int64_t *pixels = (const int64_t *)(b->scratch + b->plan->suspects_at);
     int64_t first = b->group * b->layer->outputs;
     interval channels = {first + winograd_slab(b->layer, slabs.begin).begin,
@@ -183,8 +185,8 @@ static void redo_suspects(const batch *b, interval slabs) {
 /* ---- Looking ahead: the transforms would wait for memory, which is idle during the products ----
  */
 
-static void expect_strip(const batch *b, const float *data, const winograd_strip *s, interval rows,
-                         int64_t columns, int64_t channels) {
+static void expect_strip(const tile_batch *b, const float *data, const winograd_strip *s,
+                         interval rows, int64_t columns, int64_t channels) {
     columns = min_i64(columns, s->columns.end) - s->columns.begin;
     for (int64_t row = max_i64(rows.begin, s->rows.begin); row < min_i64(rows.end, s->rows.end);
          row++) {
@@ -193,11 +195,11 @@ static void expect_strip(const batch *b, const float *data, const winograd_strip
     }
 }
 
-static void expect_outputs(const batch *b, interval channels) {
+static void expect_outputs(const tile_batch *b, interval channels) {
     const conv_layer *l = b->layer;
     int64_t first = b->group * l->outputs + channels.begin, count = channels.end - channels.begin;
     for (int64_t tile = b->tiles.begin; tile < b->tiles.end;) {
-        strip s = strip_at(b->plan, tile, b->tiles.end);
+        tile_run s = strip_at(b->plan, tile, b->tiles.end);
         winograd_strip y = outputs_of(b, &s, l->y_pitch, first);
         expect_strip(b, b->job->y, &y, y.rows, s.columns, count);
         if (b->job->epilogue.residual && b->job->epilogue.residual != b->job->x) {
@@ -208,12 +210,12 @@ static void expect_outputs(const batch *b, interval channels) {
     }
 }
 
-static void expect_next_inputs(const batch *b) {
+static void expect_next_inputs(const tile_batch *b) {
     const winograd_plan *p = b->plan;
     winograd_shape shape = winograd_shape_of(p->scheme);
     int64_t end = min_i64(b->tiles.end + p->batch_tiles, p->tiles);
     for (int64_t tile = b->tiles.end; tile < end;) {
-        strip s = strip_at(p, tile, end);
+        tile_run s = strip_at(p, tile, end);
         winograd_strip x = inputs_of(b, &s);
         interval rows = {0, shape.square ? shape.points : 1};
         expect_strip(b, b->job->x, &x, rows, s.tiles * shape.outputs + shape.taps,
@@ -225,7 +227,7 @@ static void expect_next_inputs(const batch *b) {
 /* ---- The three stages ---- */
 
 /* Copies the inputs of a strip through their activation, and describes the copy instead. */
-static const float *activate(const batch *b, int64_t tiles, winograd_strip *inputs) {
+static const float *activate(const tile_batch *b, int64_t tiles, winograd_strip *inputs) {
     winograd_shape shape = winograd_shape_of(b->plan->scheme);
     int64_t width = tiles * shape.outputs + shape.taps - 1, channels = b->layer->inputs;
     int64_t left = inputs->columns.begin, columns = min_i64(inputs->columns.end, width) - left;
@@ -244,8 +246,8 @@ static const float *activate(const batch *b, int64_t tiles, winograd_strip *inpu
 }
 
 /* `place` is the first tile's, in the batch. */
-static void transform_strip(const batch *b, const float *x, winograd_strip inputs, int64_t place,
-                            int64_t tiles) {
+static void transform_strip(const tile_batch *b, const float *x, winograd_strip inputs,
+                            int64_t place, int64_t tiles) {
     const winograd_plan *p = b->plan;
     int64_t channels = winograd_channels(b->layer, p);
     float *data = (float *)(b->scratch + p->inputs_at);
@@ -267,11 +269,11 @@ static void transform_strip(const batch *b, const float *x, winograd_strip input
     }
 }
 
-static void transform_inputs(batch *b) {
+static void transform_inputs(tile_batch *b) {
     const winograd_plan *p = b->plan;
     int64_t end = b->tiles.end + p->chunks - 1;
     for (int64_t tile = b->tiles.begin; tile < end;) {
-        strip s = strip_at(p, tile, end);
+        tile_run s = strip_at(p, tile, end);
         winograd_strip inputs = inputs_of(b, &s);
         const float *x = conv_activates_input(b->layer) ? activate(b, s.tiles, &inputs) : b->job->x;
         s.columns = min_i64(s.columns, (b->tiles.end - tile) * p->columns.tile);
@@ -283,7 +285,7 @@ static void transform_inputs(batch *b) {
     }
 }
 
-static void multiply_lean(const batch *b, int64_t slab) {
+static void multiply_lean(const tile_batch *b, int64_t slab) {
     const conv_layer *l = b->layer;
     const winograd_plan *p = b->plan;
     interval channels = winograd_slab(l, slab);
@@ -298,7 +300,7 @@ static void multiply_lean(const batch *b, int64_t slab) {
         });
 }
 
-static void multiply(const batch *b, int64_t slab, const void *after) {
+static void multiply(const tile_batch *b, int64_t slab, const void *after) {
     const winograd_plan *p = b->plan;
     const gemm_b *matrices = weights_of(b)->matrices + (b->group * p->slabs + slab) * p->points;
     for (int64_t point = 0; point < p->points; point++) {
@@ -316,7 +318,7 @@ static void multiply(const batch *b, int64_t slab, const void *after) {
     }
 }
 
-static void transform_outputs(const batch *b, int64_t slab) {
+static void transform_outputs(const tile_batch *b, int64_t slab) {
     const conv_job *job = b->job;
     const conv_layer *l = b->layer;
     const winograd_plan *p = b->plan;
@@ -333,7 +335,7 @@ static void transform_outputs(const batch *b, int64_t slab) {
     bool finished = conv_clamp_bounds(job, true, &to.low, &to.high);
     to.residual = finished ? job->epilogue.residual : NULL;
     for (int64_t tile = b->tiles.begin; tile < b->tiles.end;) {
-        strip s = strip_at(p, tile, b->tiles.end);
+        tile_run s = strip_at(p, tile, b->tiles.end);
         from.count = ceil_div(s.columns, p->columns.tile);
         to.y_strip = outputs_of(b, &s, l->y_pitch, channels.begin);
         to.residual_strip = outputs_of(b, &s, l->residual_pitch, channels.begin);
@@ -349,7 +351,7 @@ static void transform_outputs(const batch *b, int64_t slab) {
 }
 
 /* What a task most likely reads after one of its slabs, which are numbered through the groups. */
-static const void *weights_after(const batch *b, interval slabs, int64_t slab) {
+static const void *weights_after(const tile_batch *b, interval slabs, int64_t slab) {
     if (slab + 1 == slabs.end && b->tiles.end == b->plan->tiles) {
         return b->job->upcoming.data;
     }
@@ -367,7 +369,7 @@ static void run_task(void *context, int64_t task, int worker) {
     const conv_job *job = context;
     const conv_layer *l = job->layer;
     const winograd_plan *p = l->plan;
-    batch b = {job, l, p, conv_worker_scratch(job, worker), tiles_of(p, task % p->batches)};
+    tile_batch b = {job, l, p, conv_worker_scratch(job, worker), tiles_of(p, task % p->batches)};
     lookahead ahead;
     b.ahead = &ahead;
     interval mine = share_of(l->groups * p->slabs, p->slab_parts, task / p->batches);

@@ -100,14 +100,14 @@ static bool read_program(const node *n, chain_attrs *chain) {
     return true;
 }
 
-typedef struct draft {
+typedef struct growing_chain {
     chain_attrs chain;
     value *inputs[BLOCK_INPUTS];
     int input_count;
-} draft;
+} growing_chain;
 
 /* -1 if there is no room for another. */
-static int input_slot(draft *d, value *v) {
+static int input_slot(growing_chain *d, value *v) {
     int slot = 0;
     while (slot < d->input_count && d->inputs[slot] != v) {
         slot++;
@@ -121,7 +121,7 @@ static int input_slot(draft *d, value *v) {
 }
 
 /* Appends the program of `n`, for which `inner` is the draft's result so far. */
-static bool append(draft *d, const node *n, const value *inner) {
+static bool append(growing_chain *d, const node *n, const value *inner) {
     chain_attrs part;
     int base = d->chain.length;
     if (!read_program(n, &part) || base + part.length > MAX_INSTRUCTIONS) {
@@ -178,7 +178,7 @@ static bool is_read_only_by(const value *v, const node *n) {
 static void absorb_producer(builder *b, node *n) {
     for (int i = 0; i < n->input_count; i++) {
         const value *inner = n->inputs[i];
-        draft d = {0};
+        growing_chain d = {0};
         if (inner->producer && append(&d, inner->producer, NULL) && append(&d, n, inner) &&
             fact_same_shape(&inner->fact, &n->outputs[0]->fact) && is_read_only_by(inner, n)) {
             assign_rows(&d.chain);

@@ -39,7 +39,7 @@ typedef struct value_notes {
     int position; /* of its producer, counted from 1 */
 } value_notes;
 
-typedef struct pass {
+typedef struct row_analysis {
     value_notes *notes;
     int known_values; /* later ones are this pass's own */
     reason reasons[MOST_REASONS];
@@ -47,13 +47,13 @@ typedef struct pass {
     value *flags[1 << MOST_REASONS]; /* [batch or 1, tokens], by set of reasons */
     dim flag_tokens[1 << MOST_REASONS];
     bool skips;
-} pass;
+} row_analysis;
 
 static const demand everything = {.everything = true};
 
 /* ---- Backwards ---- */
 
-static demand because(pass *p, reason_kind kind, value *source, int token_axis) {
+static demand because(row_analysis *p, reason_kind kind, value *source, int token_axis) {
     int index = 0;
     while (index < p->reason_count &&
            (p->reasons[index].kind != kind || p->reasons[index].source != source)) {
@@ -67,7 +67,7 @@ static demand because(pass *p, reason_kind kind, value *source, int token_axis) 
     return (demand){.reasons = 1U << index, .token_axis = token_axis};
 }
 
-static void add_demand(pass *p, const value *v, demand more) {
+static void add_demand(row_analysis *p, const value *v, demand more) {
     demand *d = &p->notes[v->id].demand;
     d->everything |= more.everything || v->fact.type != SPRAT_F32 ||
                      (d->reasons && d->token_axis != more.token_axis);
@@ -120,7 +120,7 @@ static bool slices_tokens_only(const node *n) {
     return runs_along(n, 0, 0, 0) && runs_along(n, 0, 2, 2);
 }
 
-static demand keys_demand(pass *p, const node *n, int input) {
+static demand keys_demand(row_analysis *p, const node *n, int input) {
     const attention_attrs *attrs = n->attrs;
     value *mask = n->inputs[ATTENTION_MASK];
     /* A window changes which key is the best in a row, and so which are hidden. */
@@ -152,7 +152,7 @@ static bool can_skip(const node *n, demand d) {
            !(f.attrs.core == &op_matmul && f.attrs.matmul.transpose_result);
 }
 
-static demand input_demand(pass *p, const node *n, int input) {
+static demand input_demand(row_analysis *p, const node *n, int input) {
     if (n->output_count != 1) {
         return everything;
     }
@@ -186,7 +186,7 @@ static demand input_demand(pass *p, const node *n, int input) {
     return everything;
 }
 
-static void find_demands(pass *p, const graph *g) {
+static void find_demands(row_analysis *p, const graph *g) {
     for (size_t i = 0; i < g->outputs.count; i++) {
         add_demand(p, g->outputs.items[i].value, everything);
     }
@@ -206,7 +206,7 @@ static void find_demands(pass *p, const graph *g) {
 /* ---- Forwards ---- */
 
 /* `v`, or a copy that is computed before the builder's place. NULL if that would take real work. */
-static value *hoisted(const pass *p, builder *b, value *v, int depth) {
+static value *hoisted(const row_analysis *p, builder *b, value *v, int depth) {
     const node *n = v->producer;
     int here = p->notes[b->before->outputs[0]->id].position;
     if (!n || v->id >= p->known_values || p->notes[v->id].position < here) {
@@ -243,7 +243,8 @@ static value *attended_keys(builder *b, value *mask) {
     return any_along(b, mask, emit_i64s(b, I64S(1, 2)));
 }
 
-static value *flags_for_reason(const pass *p, builder *b, reason r, value *rows, int token_axis) {
+static value *flags_for_reason(const row_analysis *p, builder *b, reason r, value *rows,
+                               int token_axis) {
     if (r.kind == REASON_WEIGHTED || r.kind == REASON_ATTENDED) {
         value *source = hoisted(p, b, r.source, 0);
         return !source                     ? NULL
@@ -268,7 +269,8 @@ static value *flags_for_reason(const pass *p, builder *b, reason r, value *rows,
 }
 
 /* NULL if a reason cannot be known before the builder's place. */
-static value *flags_for(pass *p, builder *b, unsigned reasons, value *rows, int token_axis) {
+static value *flags_for(row_analysis *p, builder *b, unsigned reasons, value *rows,
+                        int token_axis) {
     dim tokens = fact_dim(&rows->fact, token_axis);
     if (p->flags[reasons] && dim_equal(p->flag_tokens[reasons], tokens)) {
         return p->flags[reasons];
@@ -286,7 +288,7 @@ static value *flags_for(pass *p, builder *b, unsigned reasons, value *rows, int 
     return flags;
 }
 
-static void skip_rows(pass *p, builder *b, const node *n, demand d) {
+static void skip_rows(row_analysis *p, builder *b, const node *n, demand d) {
     bool attends = n->op == &op_attention;
     value *flags = runs_along(n, 0, d.token_axis, d.token_axis)
                        ? flags_for(p, b, d.reasons, n->inputs[0], d.token_axis)
@@ -320,7 +322,7 @@ static void silence_unread(builder *b, const node *n) {
     }
 }
 
-static status apply_demands(pass *p, graph *g) {
+static status apply_demands(row_analysis *p, graph *g) {
     for (node *n = g->first, *next = NULL; n; n = next) {
         next = n->next;
         builder b = {.graph = g, .before = n, .name = n->name};
@@ -340,7 +342,7 @@ static status apply_demands(pass *p, graph *g) {
 }
 
 status skip_unread_rows(graph *g) {
-    pass *p = mem_calloc(1, sizeof *p);
+    row_analysis *p = mem_calloc(1, sizeof *p);
     value_notes *notes = mem_calloc((size_t)g->value_count, sizeof *notes);
     status result = SPRAT_OK;
     if (p && notes) {

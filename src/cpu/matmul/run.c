@@ -3,14 +3,14 @@
 
 #include "cpu/matmul/plan.h"
 
-typedef struct job {
+typedef struct matmul_job {
     const matmul_plan *plan;
     const step *step;
     const view *left, *right;
     gemm *first; /* the first product of the batch */
     gemm_split split;
     int64_t *previous; /* each worker's last task */
-} job;
+} matmul_job;
 
 /* ---- Plain loops ---- */
 
@@ -40,7 +40,7 @@ static void add_scaled(dtype type, void *to, const void *factor, const void *fro
 
 static void run_loops(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
-    const job *j = context;
+    const matmul_job *j = context;
     const matmul_plan *p = j->plan;
     const matrix_strides *left = &p->strides[LEFT], *right = &p->strides[RIGHT];
     dtype type = j->left->type;
@@ -62,12 +62,12 @@ static void run_loops(void *context, int64_t begin, int64_t end, int worker) {
 
 /* ---- Tiles ---- */
 
-static size_t float_size(const job *j) {
+static size_t float_size(const matmul_job *j) {
     return j->left->type == SPRAT_F64 ? sizeof(double) : sizeof(float);
 }
 
 /* Moves a product on to the matrices at those offsets. */
-static void advance(const job *j, gemm *g, const int64_t at[ARRAYS], int64_t column) {
+static void advance(const matmul_job *j, gemm *g, const int64_t at[ARRAYS], int64_t column) {
     g->a.data = (const char *)g->a.data + at[LEFT] * (int64_t)dtype_size(j->left->type);
     g->out = (char *)g->out + (at[RESULT] + column) * (int64_t)dtype_size(j->step->out->type);
     g->epilogue = gemm_epilogue_at(&g->epilogue, float_size(j), 0, column);
@@ -78,7 +78,8 @@ static void advance(const job *j, gemm *g, const int64_t at[ARRAYS], int64_t col
     g->zeros.b = g->zeros.b ? g->zeros.b + column : NULL;
 }
 
-static void multiply_variable(const job *j, const int64_t at[ARRAYS], int64_t task, char *scratch) {
+static void multiply_variable(const matmul_job *j, const int64_t at[ARRAYS], int64_t task,
+                              char *scratch) {
     const matmul_plan *p = j->plan;
     gemm_weights weights = matmul_weights(p, j->step, at[RIGHT]);
     gemm_part part = gemm_part_of(j->first, j->split, task);
@@ -96,7 +97,7 @@ static void multiply_variable(const job *j, const int64_t at[ARRAYS], int64_t ta
 }
 
 static void run_tiles(void *context, int64_t task, int worker) {
-    const job *j = context;
+    const matmul_job *j = context;
     const matmul_plan *p = j->plan;
     int64_t parts = gemm_task_count(j->split), index = task / parts, at[ARRAYS];
     char *scratch = (char *)j->step->scratch + p->zeros_bytes + p->list_bytes +
@@ -159,7 +160,7 @@ static int64_t capped_cost(double floats) {
     return floats < 1e9 ? (int64_t)floats + 1 : 1000000000;
 }
 
-static void bind_first(job *j) {
+static void bind_first(matmul_job *j) {
     const matmul_plan *p = j->plan;
     const step *s = j->step;
     gemm *g = j->first;
@@ -183,7 +184,7 @@ static void bind_first(job *j) {
     }
 }
 
-static void multiply_tiles(job *j, thread_pool *pool, double weights) {
+static void multiply_tiles(matmul_job *j, thread_pool *pool, double weights) {
     const matmul_plan *p = j->plan;
     bind_first(j);
     int64_t parts = gemm_task_count(j->split);
@@ -201,13 +202,13 @@ static void multiply_tiles(job *j, thread_pool *pool, double weights) {
 status matmul_run(const step *s, const run_context *c) {
     matmul_plan *p = s->params;
     int64_t previous[POOL_MAX_THREADS];
-    job j = {.plan = p,
-             .step = s,
-             .left = &s->in[p->swapped],
-             .right = &s->in[!p->swapped],
-             .first = &p->first,
-             .split = p->split,
-             .previous = previous};
+    matmul_job j = {.plan = p,
+                    .step = s,
+                    .left = &s->in[p->swapped],
+                    .right = &s->in[!p->swapped],
+                    .first = &p->first,
+                    .split = p->split,
+                    .previous = previous};
     double weights = (double)p->depth * (double)p->columns;
     if (p->method == METHOD_LOOPS) {
         pool_long_ranges(c->pool, p->batch_count * p->rows, capped_cost(4 * weights), run_loops,

@@ -5,18 +5,18 @@
  *
  * and the sum of any of them over the queries. d is whichever operand has y, and may be unpacked
  * bits. Its other dimensions, such as chunks, tell sets apart. */
-#include "ops/math/similarity.h"
+#include "ops/math/best_similarity.h"
 
 #include "formats/expr/term.h"
 #include "ops/math/elementwise.h"
 #include "ops/shape/shape.h"
 
-typedef struct pattern {
+typedef struct similarity_match {
     best_similarity_attrs attrs;
     const term *queries, *vectors;
     sprat_dimension depth;
     dimension_set members; /* the vectors' dimensions that are reduced */
-} pattern;
+} similarity_match;
 
 static bool made_by(const term *t, origin_kind kind, int choice) {
     return t->origin.kind == kind && t->origin.choice == choice;
@@ -42,7 +42,7 @@ static const term *inverted(const term *t) {
 }
 
 /* The join under the scores, if reducing them by `a` is a best similarity. */
-static const term *match_scores(const term *scores, aggregator a, pattern *p) {
+static const term *match_scores(const term *scores, aggregator a, similarity_match *p) {
     const term *distances = inverted(scores), *sums = distances ? distances : scores;
     if (!made_by(sums, ORIGIN_REDUCE, AGGREGATE_SUM)) {
         return NULL;
@@ -69,17 +69,17 @@ static const term *match_scores(const term *scores, aggregator a, pattern *p) {
     return !is_mapped(p->depth) && p->depth.size <= MOST_SIMILARITY_DEPTH ? join : NULL;
 }
 
-static dimension_set depth_of(const pattern *p, const tensor_type *t) {
+static dimension_set depth_of(const similarity_match *p, const tensor_type *t) {
     return 1U << type_find(t, p->depth.name);
 }
 
 /* Whether the operands share no other dimension. */
-static bool meet_in_depth(const pattern *p) {
+static bool meet_in_depth(const similarity_match *p) {
     const tensor_type *v = &p->vectors->type;
     return (type_shared(v, &p->queries->type) & real_dimensions(v) & ~depth_of(p, v)) == 0;
 }
 
-static bool match(const term *scores, aggregator a, dimension_set reduced, pattern *p) {
+static bool match(const term *scores, aggregator a, dimension_set reduced, similarity_match *p) {
     const term *join = match_scores(scores, a, p);
     tensor_type gone = type_select(&scores->type, reduced & real_dimensions(&scores->type));
     if (!join || gone.count == 0) {
@@ -93,7 +93,8 @@ static bool match(const term *scores, aggregator a, dimension_set reduced, patte
 }
 
 /* The cells of `t` as [rows, ..., depth], with the dimensions in `outer` first. */
-static value *depth_last(compiler *c, const pattern *p, const term *t, dimension_set outer) {
+static value *depth_last(compiler *c, const similarity_match *p, const term *t,
+                         dimension_set outer) {
     tensor_type list = dimensions_first(&t->type, outer);
     list = dimensions_first(&list, ~depth_of(p, &list));
     return permute_cells(c, t->cells, &t->type, &list);
@@ -101,7 +102,7 @@ static value *depth_last(compiler *c, const pattern *p, const term *t, dimension
 
 /* Stores the operator's last three inputs, and the rows that stand for the sets. False if the sets
  * do not lie in a way that it takes. */
-static bool emit_sets(compiler *c, pattern *p, value **inputs, term *sets) {
+static bool emit_sets(compiler *c, similarity_match *p, value **inputs, term *sets) {
     builder *b = &c->b;
     const term *t = p->vectors;
     dimension_set depth = depth_of(p, &t->type), kept = ~(p->members | depth);
@@ -139,7 +140,7 @@ static const term *unless_empty(compiler *c, const term *result, const term *ope
     return keep_items(c, result, filled, operand->frame);
 }
 
-static const term *emit_best(compiler *c, pattern *p, const tensor_type *type) {
+static const term *emit_best(compiler *c, similarity_match *p, const tensor_type *type) {
     builder *b = &c->b;
     value *inputs[4];
     term sets, queries = *p->queries;
@@ -175,7 +176,7 @@ static const term *emit_best(compiler *c, pattern *p, const tensor_type *type) {
 /* Hamming distances are those to sets of one vector. */
 static const term *fuse_distances(compiler *c, const term *join, dimension_set reduced,
                                   const tensor_type *type) {
-    pattern p = {{.empty_is_zero = true}};
+    similarity_match p = {{.empty_is_zero = true}};
     term sums = {.origin = {ORIGIN_REDUCE, AGGREGATE_SUM, {join}, reduced}};
     if (!match_scores(&sums, AGGREGATE_MIN, &p)) {
         return NULL;
@@ -188,7 +189,7 @@ static const term *fuse_distances(compiler *c, const term *join, dimension_set r
 
 const term *fuse_similarity(compiler *c, const term *t, aggregator a, dimension_set reduced,
                             const tensor_type *type) {
-    pattern p = {{.empty_is_zero = true}};
+    similarity_match p = {{.empty_is_zero = true}};
     if (a != AGGREGATE_SUM) {
         return match(t, a, reduced, &p) ? emit_best(c, &p, type) : NULL;
     }

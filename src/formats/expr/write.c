@@ -5,18 +5,18 @@
 #include "formats/expr/value.h"
 #include "ops/text/cast_text.h"
 
-typedef struct writer {
+typedef struct value_writer {
     text *out;
     const sprat_value *v;
     sprat_form form;
     arena numbers;
-} writer;
+} value_writer;
 
-static void put(const writer *w, const char *string) {
+static void put(const value_writer *w, const char *string) {
     text_append(w->out, string, strlen(string));
 }
 
-static void write_cell(writer *w, int64_t index) {
+static void write_cell(value_writer *w, int64_t index) {
     double number = value_cell(w->v, index);
     if (!isfinite(number)) {
         const char *quote = w->form == SPRAT_FORM_LITERAL ? "" : "\"";
@@ -35,7 +35,7 @@ static void write_cell(writer *w, int64_t index) {
     text_append(w->out, written.data, written.size);
 }
 
-static void write_label(const writer *w, int64_t code) {
+static void write_label(const value_writer *w, int64_t code) {
     digits room;
     sprat_string name = label_text(&w->v->words, code, &room);
     bool json = w->form != SPRAT_FORM_LITERAL, bare = !json && name.size > 0;
@@ -55,7 +55,7 @@ static void write_label(const writer *w, int64_t code) {
     put(w, bare ? "" : "\"");
 }
 
-static void write_nested(writer *w, int axis, int64_t first, int64_t count) {
+static void write_nested(value_writer *w, int axis, int64_t first, int64_t count) {
     if (axis == w->v->parts.cells.rank) {
         write_cell(w, first);
         return;
@@ -68,7 +68,7 @@ static void write_nested(writer *w, int axis, int64_t first, int64_t count) {
     put(w, "]");
 }
 
-static void write_block(writer *w, int64_t row) {
+static void write_block(value_writer *w, int64_t row) {
     const sprat_value *v = w->v;
     if (w->form != SPRAT_FORM_JSON_HEX || !type_indexed(&v->type)) {
         write_nested(w, 1, row * type_subspace(&v->type), type_subspace(&v->type));
@@ -84,7 +84,7 @@ static void write_block(writer *w, int64_t row) {
 }
 
 /* With a negative offset, it names the mapped dimensions alone. */
-static void write_address(const writer *w, int64_t row, int64_t offset) {
+static void write_address(const value_writer *w, int64_t row, int64_t offset) {
     tensor_type t = type_select(&w->v->type, offset < 0 ? type_mapped(&w->v->type) : ~0U);
     const char *quote = w->form == SPRAT_FORM_LITERAL ? "" : "\"";
     int64_t stride = type_subspace(&t), next = row * w->v->width;
@@ -98,7 +98,7 @@ static void write_address(const writer *w, int64_t row, int64_t offset) {
     put(w, "}");
 }
 
-static void write_addressed_cells(writer *w) {
+static void write_addressed_cells(value_writer *w) {
     bool json = w->form != SPRAT_FORM_LITERAL;
     int64_t size = type_subspace(&w->v->type);
     put(w, json ? "[" : "{");
@@ -113,7 +113,7 @@ static void write_addressed_cells(writer *w) {
     put(w, json ? "]" : "}");
 }
 
-static void write_addressed_blocks(writer *w) {
+static void write_addressed_blocks(value_writer *w) {
     put(w, "[");
     for (int64_t row = 0; row < w->v->shape[0]; row++) {
         put(w, row ? ",{\"address\":" : "{\"address\":");
@@ -125,7 +125,7 @@ static void write_addressed_blocks(writer *w) {
     put(w, "]");
 }
 
-static void write_by_label(writer *w) {
+static void write_by_label(value_writer *w) {
     put(w, "{");
     for (int64_t row = 0; row < w->v->shape[0]; row++) {
         put(w, row ? "," : "");
@@ -137,7 +137,7 @@ static void write_by_label(writer *w) {
 }
 
 void write_text(text *out, const sprat_value *v, sprat_form form) {
-    writer w = {out, v, form};
+    value_writer w = {out, v, form};
     bool wrapped = form != SPRAT_FORM_LITERAL && v->type.count > 0;
     bool blocks = wrapped && form != SPRAT_FORM_JSON_LONG && type_indexed(&v->type);
     if (wrapped) {

@@ -226,7 +226,7 @@ static void narrow(call *c, datum *result) {
     const datum *first = &c->arguments[0];
     dtype type = datum_type(first);
     if (result->kind == DATUM_TENSOR && result->value->fact.type == SPRAT_F32 &&
-        (type == SPRAT_F16 || type == SPRAT_BF16)) {
+        dtype_is_half(type)) {
         result->value = emit_narrow(c->b, result->value, type);
     }
 }

@@ -9,11 +9,11 @@
 #include "ops/shape/shape.h"
 #include "ops/text/cast_text.h"
 
-typedef struct coding {
+typedef struct quantised_type_parameters {
     datum zero, scale;
     int64_t bits;
     bool is_signed, symmetric;
-} coding;
+} quantised_type_parameters;
 
 static const scope quant_scope = {.file = NNEF_QUANT_FILE};
 
@@ -49,9 +49,9 @@ static status read_bits(reader *r, const expression *entry, int64_t *bits) {
     return SPRAT_OK;
 }
 
-static status read_coding(reader *r, const expression *entry, coding *result) {
+static status read_coding(reader *r, const expression *entry, quantised_type_parameters *result) {
     datum flags[2] = {datum_string(""), datum_logical(false)};
-    *result = (coding){datum_string(""), datum_string("")};
+    *result = (quantised_type_parameters){datum_string(""), datum_string("")};
     TRY(entry_argument(r, entry, "zero_point", &result->zero));
     TRY(entry_argument(r, entry, "scale", &result->scale));
     TRY(entry_argument(r, entry, "signed", &flags[0]));
@@ -66,7 +66,7 @@ static status read_coding(reader *r, const expression *entry, coding *result) {
     return read_bits(r, entry, &result->bits);
 }
 
-static dtype code_type(const coding *c) {
+static dtype code_type(const quantised_type_parameters *c) {
     static const dtype types[2][3] = {{SPRAT_U8, SPRAT_U16, SPRAT_U32},
                                       {SPRAT_I8, SPRAT_I16, SPRAT_I32}};
     return types[c->is_signed][(c->bits > 8) + (c->bits > 16)];
@@ -74,7 +74,7 @@ static dtype code_type(const coding *c) {
 
 status quantised_type(reader *r, const char *name, dtype *type) {
     const expression *entry = entry_for(r, name);
-    coding c;
+    quantised_type_parameters c;
     *type = SPRAT_NONE;
     if (has_zero_point(entry)) {
         TRY(read_coding(r, entry, &c));
@@ -83,12 +83,12 @@ status quantised_type(reader *r, const char *name, dtype *type) {
     return SPRAT_OK;
 }
 
-static double highest_code(const coding *c) {
+static double highest_code(const quantised_type_parameters *c) {
     return (double)(((int64_t)1 << (c->bits - c->is_signed)) - 1);
 }
 
 /* tract ignores `symmetric`. */
-static double lowest_code(const reader *r, const coding *c) {
+static double lowest_code(const reader *r, const quantised_type_parameters *c) {
     return c->is_signed ? -highest_code(c) - (!c->symmetric || r->module->is_tract) : 0;
 }
 
@@ -101,7 +101,7 @@ static uint32_t varying_axes(const value *v) {
     return axes;
 }
 
-static bool is_among_codes(const value *zero, const coding *c) {
+static bool is_among_codes(const value *zero, const quantised_type_parameters *c) {
     const tensor *t = zero->constant;
     double high = highest_code(c);
     bool among = t && t->type == SPRAT_F64;
@@ -113,7 +113,8 @@ static bool is_among_codes(const value *zero, const coding *c) {
 }
 
 /* A type's own range needs no clamp. */
-static value *clamp_codes(const reader *r, builder *b, value *codes, const coding *c) {
+static value *clamp_codes(const reader *r, builder *b, value *codes,
+                          const quantised_type_parameters *c) {
     double low = lowest_code(r, c);
     if (c->bits == dtype_bits(codes->fact.type) && low != -highest_code(c)) {
         return codes;
@@ -123,7 +124,7 @@ static value *clamp_codes(const reader *r, builder *b, value *codes, const codin
 }
 
 /* For what the core operators cannot do. */
-static status code_by_formula(reader *r, const coding *c, datum *d) {
+static status code_by_formula(reader *r, const quantised_type_parameters *c, datum *d) {
     datum arguments[] = {*d, c->zero, c->scale, datum_scalar(lowest_code(r, c)),
                          datum_scalar(highest_code(c))};
     if (dtype_is_float(datum_type(d))) {
@@ -137,7 +138,7 @@ static status code_by_formula(reader *r, const coding *c, datum *d) {
     return r->level->b.status;
 }
 
-static status apply_coding(reader *r, const coding *c, datum *d) {
+static status apply_coding(reader *r, const quantised_type_parameters *c, datum *d) {
     level *at = r->level;
     builder *b = &at->b;
     b->name = r->node_name;
@@ -191,7 +192,7 @@ static status decode_range(reader *r, const expression *entry, datum *d) {
 status apply_quantisation(reader *r, const char *name, datum *d) {
     const expression *entry = entry_for(r, name);
     if (has_zero_point(entry)) {
-        coding c;
+        quantised_type_parameters c;
         TRY(read_coding(r, entry, &c));
         return apply_coding(r, &c, d);
     }
@@ -225,21 +226,22 @@ static status read_after(reader *r, const char *type, const char *mark, datum *n
                           1, (cast_options){0}, &r->arena);
 }
 
-static status parse_coding(reader *r, const char *type, coding *result) {
-    *result = (coding){.bits = strncmp(type, "QI32", 4) == 0 ? 32 : 8, .is_signed = type[1] == 'I'};
+static status parse_coding(reader *r, const char *type, quantised_type_parameters *result) {
+    *result = (quantised_type_parameters){.bits = strncmp(type, "QI32", 4) == 0 ? 32 : 8,
+                                          .is_signed = type[1] == 'I'};
     TRY(read_after(r, type, "Z:", &result->zero));
     return read_after(r, type, "S:", &result->scale);
 }
 
 status quantised_type_codes(reader *r, const char *type, dtype *codes) {
-    coding c;
+    quantised_type_parameters c;
     TRY(parse_coding(r, type, &c));
     *codes = code_type(&c);
     return SPRAT_OK;
 }
 
 status quantise_as(reader *r, const char *type, datum *d) {
-    coding c;
+    quantised_type_parameters c;
     TRY(parse_coding(r, type, &c));
     return apply_coding(r, &c, d);
 }

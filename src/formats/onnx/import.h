@@ -12,7 +12,7 @@ typedef struct onnx_node {
     int opset;   /* the model's version of the operator's domain */
     int variant; /* from the operator's row */
     /* Both have at least ONNX_PADDED_PORTS entries, NULL where there is nothing. The reader has
-     * checked that the row's `min_inputs` are there. Set every output that onnx_wants(). */
+     * checked that the row's least inputs are there. Set every output that onnx_wants(). */
     value **in, **out;
     int input_count, output_count;
     const char *attribute_prefix;    /* NULL, or what the names that are asked for have in front */
@@ -25,9 +25,11 @@ enum {
 };
 
 typedef struct onnx_op {
-    const char *name;           /* NULL ends a table */
-    int since;                  /* the first opset that it is accepted at */
-    int min_inputs, max_inputs; /* the maximum may be VARIADIC */
+    const char *name; /* NULL ends a table */
+    int since;        /* the first opset that it is accepted at */
+    struct {
+        int least, most; /* the latter may be VARIADIC */
+    } inputs;
     void (*import)(onnx_node *n);
     unsigned flags;
     int variant; /* lets one function serve several operators */

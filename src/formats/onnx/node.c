@@ -29,14 +29,14 @@ static status find_inputs(onnx_node *n) {
 }
 
 static status check_inputs(const onnx_node *n, const onnx_op *row) {
-    if (row->max_inputs != VARIADIC && n->input_count > row->max_inputs) {
-        return fail(SPRAT_ERROR_MODEL, "it takes at most %d inputs, but has %d", row->max_inputs,
+    if (row->inputs.most != VARIADIC && n->input_count > row->inputs.most) {
+        return fail(SPRAT_ERROR_MODEL, "it takes at most %d inputs, but has %d", row->inputs.most,
                     n->input_count);
     }
-    for (int i = 0; i < row->min_inputs; i++) {
+    for (int i = 0; i < row->inputs.least; i++) {
         if (!n->in[i]) {
             return fail(SPRAT_ERROR_MODEL, "it needs %d inputs, but input %d is missing",
-                        row->min_inputs, i);
+                        row->inputs.least, i);
         }
     }
     return SPRAT_OK;
@@ -47,7 +47,7 @@ static dtype widen_inputs(onnx_node *n) {
     dtype narrow = SPRAT_NONE;
     for (int i = 0; i < n->input_count; i++) {
         dtype type = n->in[i] ? n->in[i]->fact.type : SPRAT_NONE;
-        if (type == SPRAT_F16 || type == SPRAT_BF16) {
+        if (dtype_is_half(type)) {
             narrow = narrow ? narrow : type;
             n->in[i] = emit_cast(n->b, n->in[i], SPRAT_F32);
         }

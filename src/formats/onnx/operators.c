@@ -161,14 +161,14 @@ status find_meaning(reader *r, const function *within, span node_message, meanin
     return m->name && !r->key.failed ? SPRAT_OK : fail_memory();
 }
 
-typedef struct survey {
+typedef struct operator_check {
     reader *r;
     LIST(function *) pending;
     text missing;
     size_t missing_count;
-} survey;
+} operator_check;
 
-static void report(survey *s, span node_message, const meaning *m) {
+static void report(operator_check *s, span node_message, const meaning *m) {
     if (++s->missing_count > MOST_REPORTED) {
         return;
     }
@@ -180,16 +180,19 @@ static void report(survey *s, span node_message, const meaning *m) {
     }
 }
 
-static status survey_nodes(survey *s, const function *within, span message, int field_number);
+static status survey_nodes(operator_check *s, const function *within, span message,
+                           int field_number);
 
-static status survey_attributes(survey *s, const function *within, span message, int field_number) {
+static status survey_attributes(operator_check *s, const function *within, span message,
+                                int field_number) {
     for (span item; wire_next(&message, field_number, &item);) {
         TRY(survey_nodes(s, within, wire_bytes(item, ATTRIBUTE_GRAPH), GRAPH_NODE));
     }
     return SPRAT_OK;
 }
 
-static status survey_nodes(survey *s, const function *within, span message, int field_number) {
+static status survey_nodes(operator_check *s, const function *within, span message,
+                           int field_number) {
     for (span node_message; wire_next(&message, field_number, &node_message);) {
         meaning *m = NULL;
         TRY(find_meaning(s->r, within, node_message, &m));
@@ -205,7 +208,7 @@ static status survey_nodes(survey *s, const function *within, span message, int 
     return SPRAT_OK;
 }
 
-static status survey_all(survey *s, span graph_message) {
+static status survey_all(operator_check *s, span graph_message) {
     TRY(survey_nodes(s, NULL, graph_message, GRAPH_NODE));
     for (size_t i = 0; i < s->pending.count; i++) {
         const function *f = s->pending.items[i];
@@ -223,7 +226,7 @@ static status survey_all(survey *s, span graph_message) {
 }
 
 status survey_operators(reader *r, span graph_message) {
-    survey s = {r};
+    operator_check s = {r};
     status result = survey_all(&s, graph_message);
     mem_free((void *)s.pending.items);
     text_free(&s.missing);

@@ -4,19 +4,19 @@
 
 typedef enum progress { UNSEEN, WAITING, IMPORTED } progress;
 
-typedef struct entry {
+typedef struct listed_node {
     span message;
     progress progress;
-} entry;
+} listed_node;
 
 typedef LIST(span) span_list;
 
 typedef struct ordering {
     scope *scope;
-    entry *entries;
+    listed_node *entries;
     size_t count;
     map producers; /* from a name to its entry; filled when a node is first found out of order */
-    LIST(entry *) stack;
+    LIST(listed_node *) stack;
     span_list needs;
 } ordering;
 
@@ -84,7 +84,7 @@ static status index_producers(ordering *o) {
 }
 
 /* A name that nothing defines is left for the node's import to report. */
-static status push_producers(ordering *o, const entry *e) {
+static status push_producers(ordering *o, const listed_node *e) {
     o->needs.count = 0;
     TRY(collect_needs(e->message, &o->needs));
     for (size_t i = 0; i < o->needs.count; i++) {
@@ -95,7 +95,7 @@ static status push_producers(ordering *o, const entry *e) {
         if (o->producers.count == 0) {
             TRY(index_producers(o));
         }
-        entry *producer = span_get(&o->producers, name);
+        listed_node *producer = span_get(&o->producers, name);
         if (producer && producer->progress == WAITING) {
             return fail(SPRAT_ERROR_MODEL, "the graph has a cycle: '%.*s' depends on itself",
                         SPAN_TEXT(name));
@@ -107,10 +107,10 @@ static status push_producers(ordering *o, const entry *e) {
     return SPRAT_OK;
 }
 
-static status import_from(ordering *o, entry *first) {
+static status import_from(ordering *o, listed_node *first) {
     TRY(list_push(&o->stack, first));
     while (o->stack.count > 0) {
-        entry *e = o->stack.items[o->stack.count - 1];
+        listed_node *e = o->stack.items[o->stack.count - 1];
         if (e->progress == UNSEEN) {
             e->progress = WAITING;
             TRY(push_producers(o, e));
@@ -128,7 +128,7 @@ static status import_from(ordering *o, entry *first) {
 status import_nodes(scope *s, span message, int field_number) {
     TRY(limit_depth(s->r->depth, 1, "subgraphs and functions"));
     ordering o = {s, .count = wire_count(message, field_number)};
-    o.entries = mem_calloc(o.count, sizeof(entry));
+    o.entries = mem_calloc(o.count, sizeof(listed_node));
     if (!o.entries) {
         return fail_memory();
     }

@@ -6,11 +6,11 @@
 
 enum { LOCATION_EXTERNAL = 1 };
 
-typedef struct header {
+typedef struct tensor_header {
     dtype type;
     int rank;
     int64_t shape[MAX_RANK], count;
-} header;
+} tensor_header;
 
 /* What the reader keeps of a tensor's message. */
 typedef struct known_tensor {
@@ -19,7 +19,7 @@ typedef struct known_tensor {
     uint64_t digest; /* of its raw data */
 } known_tensor;
 
-static status read_dims(span message, int field_number, header *h) {
+static status read_dims(span message, int field_number, tensor_header *h) {
     wire_numbers dims = {message, field_number, WIRE_VARINT};
     h->rank = 0;
     for (uint64_t size = 0; wire_next_number(&dims, &size);) {
@@ -32,12 +32,12 @@ static status read_dims(span message, int field_number, header *h) {
     return counted == SPRAT_ERROR_SHAPE ? SPRAT_ERROR_MODEL : counted;
 }
 
-static status create(reader *r, const header *h, tensor **result) {
+static status create(reader *r, const tensor_header *h, tensor **result) {
     TRY(reader_spend(r, (size_t)h->count * dtype_size(h->type)));
     return tensor_create(h->type, h->rank, h->shape, result);
 }
 
-static status wrong_amount(const header *h, size_t needed, size_t found, const char *unit) {
+static status wrong_amount(const tensor_header *h, size_t needed, size_t found, const char *unit) {
     return fail(SPRAT_ERROR_MODEL, "%s%s needs %zu %s, but it has %zu", dtype_name(h->type),
                 shape_label(h->rank, h->shape).text, needed, unit, found);
 }
@@ -47,7 +47,7 @@ static int per_byte(dtype type) {
     return type != SPRAT_BOOL && dtype_bits(type) < 8 ? 8 / dtype_bits(type) : 1;
 }
 
-static size_t stored_count(const header *h) {
+static size_t stored_count(const tensor_header *h) {
     return (size_t)ceil_div(h->count, per_byte(h->type));
 }
 
@@ -77,7 +77,7 @@ static file_range range_left_out(const reader *r, span message) {
     return fits ? range : (file_range){0};
 }
 
-static status read_raw(reader *r, span message, const header *h, tensor **result,
+static status read_raw(reader *r, span message, const tensor_header *h, tensor **result,
                        uint64_t *digest) {
     size_t size = stored_count(h) * dtype_size(h->type);
     span raw = wire_bytes(message, TENSOR_RAW);
@@ -115,7 +115,7 @@ static wire_numbers numbers_of(span message, dtype type) {
     }
 }
 
-static status read_numbers(reader *r, span message, const header *h, tensor **result) {
+static status read_numbers(reader *r, span message, const tensor_header *h, tensor **result) {
     wire_numbers numbers = numbers_of(message, h->type);
     span packed = wire_bytes(message, numbers.number);
     size_t size = dtype_size(h->type);
@@ -140,7 +140,7 @@ static status read_numbers(reader *r, span message, const header *h, tensor **re
     return SPRAT_OK;
 }
 
-static status read_strings(reader *r, span message, const header *h, tensor **result) {
+static status read_strings(reader *r, span message, const tensor_header *h, tensor **result) {
     size_t found = wire_count(message, TENSOR_STRINGS);
     if (found != (size_t)h->count) {
         return wrong_amount(h, (size_t)h->count, found, "values");
@@ -154,7 +154,7 @@ static status read_strings(reader *r, span message, const header *h, tensor **re
 }
 
 static status read_dense(reader *r, span message, tensor **result, uint64_t *digest) {
-    header h;
+    tensor_header h;
     TRY(read_element_type(wire_integer(message, TENSOR_TYPE, 0), &h.type));
     TRY(read_dims(message, TENSOR_DIMS, &h));
     if (wire_bytes(message, TENSOR_SEGMENT).data) {
@@ -171,7 +171,7 @@ static status read_dense(reader *r, span message, tensor **result, uint64_t *dig
 }
 
 /* Where value `i` goes, or -1 if that is outside. Indices are offsets, or rows of coordinates. */
-static int64_t sparse_offset(const tensor *indices, int64_t i, const header *h) {
+static int64_t sparse_offset(const tensor *indices, int64_t i, const tensor_header *h) {
     if (indices->rank == 1) {
         int64_t offset = element_i64(indices->type, indices->data, i);
         return offset >= 0 && offset < h->count ? offset : -1;
@@ -187,7 +187,7 @@ static int64_t sparse_offset(const tensor *indices, int64_t i, const header *h) 
     return offset;
 }
 
-static status read_sparse_indices(reader *r, span message, const header *h, int64_t count,
+static status read_sparse_indices(reader *r, span message, const tensor_header *h, int64_t count,
                                   tensor **indices) {
     TRY(read_tensor(r, wire_bytes(message, SPARSE_INDICES), false, indices));
     const tensor *t = *indices;
@@ -200,7 +200,7 @@ static status read_sparse_indices(reader *r, span message, const header *h, int6
 }
 
 static status read_sparse(reader *r, span message, tensor **result) {
-    header h;
+    tensor_header h;
     tensor *values = NULL;
     tensor *indices = NULL;
     TRY(read_dims(message, SPARSE_DIMS, &h));

@@ -170,7 +170,7 @@ static bool transpose_block(char *to, const char *from, const copy_block *b) {
 
 /* ---- Any block ---- */
 
-enum { LONG_ITEM = 1024, SHORT_ROW = 8, CROSSING_COLUMNS = 16 };
+enum { LONG_ITEM = 1024, SHORT_ROW = 8, TRANSPOSED_COLUMNS = 16 };
 
 /* An item of `piece` bytes or more, in moves of that size; the last may overlap. Unless `several`,
  * it is at most two of them. */
@@ -239,7 +239,7 @@ static void block(void *to, const void *from, const copy_block *given) {
     copy_block b = *given;
     int64_t unit = (int64_t)b.unit;
     bool dense_rows = b.to[1] == unit;
-    bool crossing = dense_rows && b.from[0] == unit && b.from[1] != 0;
+    bool transposes = dense_rows && b.from[0] == unit && b.from[1] != 0;
     if (dense_rows && b.from[1] == unit) {
         b.unit *= (size_t)b.columns;
         b.columns = 1;
@@ -247,16 +247,16 @@ static void block(void *to, const void *from, const copy_block *given) {
                b.columns * unit >= (int64_t)sizeof(vf)) {
         fill_block(to, from, &b);
         return;
-    } else if (crossing && (b.to[0] | b.from[1]) % unit == 0 && transpose_block(to, from, &b)) {
+    } else if (transposes && (b.to[0] | b.from[1]) % unit == 0 && transpose_block(to, from, &b)) {
         return;
     }
     if (b.columns < SHORT_ROW && b.rows > b.columns && (b.columns == 1 || unit < CACHE_LINE)) {
         b = (copy_block){b.unit, b.columns, b.rows, {b.to[1], b.to[0]}, {b.from[1], b.from[0]}};
-        crossing = false;
+        transposes = false;
     }
     /* A few columns at a time, so that the lines that they read stay in the cache. */
     int64_t columns = b.columns;
-    int64_t width = crossing && b.rows >= SHORT_ROW ? CROSSING_COLUMNS : columns;
+    int64_t width = transposes && b.rows >= SHORT_ROW ? TRANSPOSED_COLUMNS : columns;
     for (int64_t c = 0; c < columns; c += width) {
         b.columns = min_i64(width, columns - c);
         move_block((char *)to + c * b.to[1], (const char *)from + c * b.from[1], &b);

@@ -12,15 +12,15 @@
 enum { INTEGER_SHARE = 8 }; /* a column counts as integers if one weight in so many is one */
 
 /* What each lane has seen. */
-typedef struct tally {
+typedef struct lane_statistics {
     vf least, greatest, smallest; /* the last is a magnitude */
     vf unit;                      /* the largest power of two that divides them all */
     vi zeros, integers;           /* the latter without the zeros */
-} tally;
+} lane_statistics;
 
-ALWAYS_INLINE tally empty_tally(void) {
+ALWAYS_INLINE lane_statistics empty_tally(void) {
     vf high = vf_splat(INFINITY);
-    return (tally){.least = high, .greatest = -high, .smallest = high, .unit = high};
+    return (lane_statistics){.least = high, .greatest = -high, .smallest = high, .unit = high};
 }
 
 /* The value of the lowest set bit of a magnitude that is not zero. */
@@ -30,7 +30,7 @@ ALWAYS_INLINE vf lowest_bit(vf magnitude) {
 }
 
 /* Only the lanes of `counted` are counted, so the others may repeat weights. */
-ALWAYS_INLINE void add_weights(tally *t, vf x, vi counted) {
+ALWAYS_INLINE void add_weights(lane_statistics *t, vf x, vi counted) {
     vf magnitude = vf_abs(x);
     vi zero = (vi)magnitude == 0; /* by its bits, so that a denormal is none */
     vf unit = vf_select(zero, vf_splat(INFINITY), lowest_bit(magnitude));
@@ -42,7 +42,7 @@ ALWAYS_INLINE void add_weights(tally *t, vf x, vi counted) {
     t->integers -= (unit >= 1.0F) & ~zero & counted;
 }
 
-static void judge_column(weight_survey *survey, const tally *t, int lane, int64_t depth) {
+static void judge_column(weight_survey *survey, const lane_statistics *t, int lane, int64_t depth) {
     float largest = fmaxf(t->greatest[lane], -t->least[lane]), unit = t->unit[lane];
     if (t->zeros[lane] == depth) {
         return;
@@ -61,11 +61,11 @@ static void judge_column(weight_survey *survey, const tally *t, int lane, int64_
 static void add_neighbouring_columns(weight_survey *survey, const weight_columns *w) {
     for (int64_t first = 0; first < w->columns; first += LANES) {
         int64_t count = min_i64(LANES, w->columns - first);
-        tally t = empty_tally();
+        lane_statistics t = empty_tally();
         for (int64_t k = 0; k < w->depth; k++) {
             add_weights(&t, vf_load_n(w->data + k * w->row_stride + first, count), vi_splat(-1));
         }
-        tally seen = t; /* picking lanes of `t` itself would keep it out of registers */
+        lane_statistics seen = t; /* picking lanes of `t` itself would keep it out of registers */
         for (int lane = 0; lane < count; lane++) {
             judge_column(survey, &seen, lane, w->depth);
         }
@@ -73,7 +73,7 @@ static void add_neighbouring_columns(weight_survey *survey, const weight_columns
 }
 
 static void add_contiguous_column(weight_survey *survey, const float *column, int64_t depth) {
-    tally t = empty_tally();
+    lane_statistics t = empty_tally();
     int64_t k = 0;
     for (; k + LANES <= depth; k += LANES) {
         add_weights(&t, vf_load(column + k), vi_splat(-1));
@@ -81,10 +81,10 @@ static void add_contiguous_column(weight_survey *survey, const float *column, in
     for (; k < depth; k++) {
         add_weights(&t, vf_splat(column[k]), (vi){-1});
     }
-    tally whole = {.least = {-vf_largest(-t.least)},
-                   .greatest = {vf_largest(t.greatest)},
-                   .smallest = {-vf_largest(-t.smallest)},
-                   .unit = {-vf_largest(-t.unit)}};
+    lane_statistics whole = {.least = {-vf_largest(-t.least)},
+                             .greatest = {vf_largest(t.greatest)},
+                             .smallest = {-vf_largest(-t.smallest)},
+                             .unit = {-vf_largest(-t.unit)}};
     for (int lane = 0; lane < LANES; lane++) {
         whole.zeros[0] += t.zeros[lane];
         whole.integers[0] += t.integers[lane];

@@ -23,7 +23,7 @@ enum {
 static const int64_t one_segment[] = {0};
 
 /* A band, and what only the driver knows of it. */
-typedef struct sweep {
+typedef struct band_state {
     band band;
     char *sums; /* [rows][the widest panel] */
     int64_t segment_steps;
@@ -32,7 +32,7 @@ typedef struct sweep {
     /* Once a small B is in the cache, the tiles fetch the next band of A instead: this much for
      * each panel, from `a_ahead` on. */
     uintptr_t a_ahead, a_panel_bytes;
-} sweep;
+} band_state;
 
 /* ---- Scratch ---- */
 
@@ -149,7 +149,7 @@ static void locate_rows(const band *d, int64_t first, int64_t count, const void 
     }
 }
 
-static void start_band(sweep *w, const tile_kernel *kernel, char *scratch, bool done_before) {
+static void start_band(band_state *w, const tile_kernel *kernel, char *scratch, bool done_before) {
     band *d = &w->band;
     const gemm_b *b = &d->g->b;
     w->sums = scratch;
@@ -224,7 +224,7 @@ static void divide_rows(const band *d, panel *p) {
     p->taller = rows - p->tile_rows * p->tiles;
 }
 
-static uintptr_t prefetch_step(const sweep *w, const panel *p) {
+static uintptr_t prefetch_step(const band_state *w, const panel *p) {
     if (w->band.rows <= 2) {
         return 0; /* the CPU's own prefetcher keeps up with so light a loop */
     }
@@ -236,7 +236,7 @@ static uintptr_t prefetch_step(const sweep *w, const panel *p) {
 }
 
 /* Updates `p`, which has no columns yet or describes the band's previous panel. */
-static void describe_panel(const sweep *w, int64_t column, panel *p) {
+static void describe_panel(const band_state *w, int64_t column, panel *p) {
     const gemm *g = w->band.g;
     const weight_format *format = g->b.format;
     const tile_kernel *kernel = format->kernel(g, column);
@@ -309,7 +309,7 @@ static void prefetch_output(const tile *t, int first, int rows) {
 }
 
 /* For the block of B that `t` names, which starts at step `k`. */
-static void aim_prefetch(const sweep *w, const panel *p, tile *t, int64_t k) {
+static void aim_prefetch(const band_state *w, const panel *p, tile *t, int64_t k) {
     const gemm_b *b = &w->band.g->b;
     t->prefetch_step = p->prefetch_step;
     if (w->a_panel_bytes) {
@@ -327,7 +327,7 @@ static void aim_prefetch(const sweep *w, const panel *p, tile *t, int64_t k) {
 }
 
 /* Runs every tile of the band over the block of B that `t` names. */
-static void multiply_block(const sweep *w, const panel *p, tile *t, bool last) {
+static void multiply_block(const band_state *w, const panel *p, tile *t, bool last) {
     const gemm *g = w->band.g;
     int64_t size = g->b.format->sum_size;
     uintptr_t tile_prefetch = t->prefetch_step * (uintptr_t)(t->a.segments * t->steps);
@@ -363,7 +363,7 @@ static void multiply_block(const sweep *w, const panel *p, tile *t, bool last) {
     }
 }
 
-static void multiply_panel(const sweep *w, const panel *p, int64_t column) {
+static void multiply_panel(const band_state *w, const panel *p, int64_t column) {
     const band *d = &w->band;
     const gemm_b *b = &d->g->b;
     tile t; /* filled as it goes, since clearing it would show in tiny products */
@@ -398,7 +398,7 @@ static void multiply_panel(const sweep *w, const panel *p, int64_t column) {
     }
 }
 
-static void aim_at_next_band(sweep *w, int64_t columns) {
+static void aim_at_next_band(band_state *w, int64_t columns) {
     const band *d = &w->band;
     const gemm *g = d->g;
     w->a_panel_bytes = 0;
@@ -417,7 +417,7 @@ static void aim_at_next_band(sweep *w, int64_t columns) {
 static void multiply_bands(const gemm *g, gemm_part part, void *scratch, bool same_rows) {
     const gemm_b *b = &g->b;
     const tile_kernel *kernel = b->format->kernel(g, part.column_begin);
-    sweep w;
+    band_state w;
     band *d = &w.band;
     d->g = g;
     d->block_steps = block_steps(g, kernel);

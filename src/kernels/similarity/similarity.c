@@ -25,7 +25,7 @@ enum {
 typedef enum readiness { UNPREPARED, READY, UNFIT } readiness;
 
 /* One thread's scratch, and the block of queries that it holds. */
-typedef struct workspace {
+typedef struct similarity_workspace {
     const similarity *s;
     const similarity_kernels *kernels;
     int64_t chunk_rows;
@@ -35,7 +35,7 @@ typedef struct workspace {
     gemm_b packed; /* its depth is 0 until the block is packed */
     float *queries, *best, *scores;
     void *staged, *staged_bits, *packed_memory, *gemm_scratch;
-} workspace;
+} similarity_workspace;
 
 typedef struct carver {
     char *memory; /* NULL to measure */
@@ -48,13 +48,13 @@ static void *carve(carver *c, int64_t bytes) {
     return c->memory ? c->memory + start : NULL;
 }
 
-static size_t lay_out(const similarity *s, void *memory, workspace *w) {
+static size_t lay_out(const similarity *s, void *memory, similarity_workspace *w) {
     const int64_t word = sizeof(float);
     int64_t pitch = round_up(s->depth, SCREEN_PITCH);
     int64_t columns = round_up(min_i64(s->query_count, QUERY_BLOCK), SCREEN_PANEL);
     int64_t rows =
         round_up(clamp_i64(CHUNK_ELEMENTS / pitch, SCREEN_ROWS, MOST_CHUNK_ROWS), SCREEN_ROWS);
-    *w = (workspace){s, KERNELS(similarity_kernels), rows};
+    *w = (similarity_workspace){s, KERNELS(similarity_kernels), rows};
     carver c = {memory};
     w->best = carve(&c, columns * word);
     w->staged_bits = carve(&c, rows * pitch);
@@ -85,13 +85,13 @@ static size_t lay_out(const similarity *s, void *memory, workspace *w) {
 }
 
 size_t similarity_scratch_bytes(const similarity *s) {
-    workspace unused;
+    similarity_workspace unused;
     return lay_out(s, NULL, &unused);
 }
 
 /* ---- Queries ---- */
 
-static void hold_floats(workspace *w, const float *from, int64_t columns) {
+static void hold_floats(similarity_workspace *w, const float *from, int64_t columns) {
     int64_t depth = w->s->depth, pitch = w->screen.pitch;
     for (int64_t c = 0; c < columns; c++, from += depth) {
         float *to = w->queries + c * pitch;
@@ -106,7 +106,7 @@ static void hold_floats(workspace *w, const float *from, int64_t columns) {
     w->packed.depth = 0;
 }
 
-static void hold_words(workspace *w, const uint8_t *from, int64_t columns) {
+static void hold_words(similarity_workspace *w, const uint8_t *from, int64_t columns) {
     int64_t depth = w->s->depth, pitch = round_up(columns, SCREEN_PANEL);
     uint8_t *to = (uint8_t *)w->queries;
     memset(to, 0, (size_t)(pitch * round_up(depth, 4)));
@@ -117,7 +117,7 @@ static void hold_words(workspace *w, const uint8_t *from, int64_t columns) {
     }
 }
 
-static void hold_queries(workspace *w, int64_t set, int64_t first) {
+static void hold_queries(similarity_workspace *w, int64_t set, int64_t first) {
     const similarity *s = w->s;
     bool floats = s->metric == SPRAT_METRIC_DOT;
     int64_t row = (s->own_queries ? set * s->query_count : 0) + first;
@@ -151,7 +151,7 @@ static vector_set chunk_of(const similarity *s, vector_set set, int64_t first, i
 }
 
 /* The chunk's bytes at a pitch, padded with zeros. */
-static const uint8_t *stage_bytes(const workspace *w, vector_set chunk, size_t pitch) {
+static const uint8_t *stage_bytes(const similarity_workspace *w, vector_set chunk, size_t pitch) {
     if (!chunk.rows && pitch == w->s->row_bytes) {
         return chunk.data;
     }
@@ -163,7 +163,7 @@ static const uint8_t *stage_bytes(const workspace *w, vector_set chunk, size_t p
 }
 
 /* Likewise as floats. */
-static const float *stage_floats(const workspace *w, vector_set chunk, int64_t pitch) {
+static const float *stage_floats(const similarity_workspace *w, vector_set chunk, int64_t pitch) {
     const similarity *s = w->s;
     float *to = w->staged;
     if (s->bits) {
@@ -181,7 +181,7 @@ static const float *stage_floats(const workspace *w, vector_set chunk, int64_t p
     return to;
 }
 
-static bool screens(workspace *w, int64_t rows) {
+static bool screens(similarity_workspace *w, int64_t rows) {
     const similarity *s = w->s;
     if (!cpu()->vnni || s->depth < LEAST_SCREENED_DEPTH || s->depth > MOST_SCREENED_DEPTH ||
         rows < (s->own_queries ? LEAST_ROWS_FOR_OWN_QUERIES : LEAST_SCREENED_ROWS) ||
@@ -194,7 +194,7 @@ static bool screens(workspace *w, int64_t rows) {
     return w->screening == READY;
 }
 
-static bool screen_chunk(const workspace *w, vector_set chunk, const void *ahead) {
+static bool screen_chunk(const similarity_workspace *w, vector_set chunk, const void *ahead) {
     const screen *n = &w->screen;
     const void *rows = n->bits ? (const void *)stage_bytes(w, chunk, (size_t)n->pitch / 8)
                                : stage_floats(w, chunk, n->row_floats);
@@ -202,7 +202,8 @@ static bool screen_chunk(const workspace *w, vector_set chunk, const void *ahead
     return w->kernels->screen_chunk(n, rows, chunk.count, next, w->best);
 }
 
-static void dot_few(const workspace *w, const float *rows, int64_t count, int64_t pitch) {
+static void dot_few(const similarity_workspace *w, const float *rows, int64_t count,
+                    int64_t pitch) {
     for (int64_t c = 0; c < w->screen.columns; c++) {
         const float *query = w->queries + c * w->screen.pitch;
         KERNELS(matrix_kernels)->dots(w->scores, query, rows, pitch, count, w->s->depth);
@@ -215,7 +216,7 @@ static void dot_few(const workspace *w, const float *rows, int64_t count, int64_
     }
 }
 
-static void multiply_chunk(workspace *w, vector_set chunk) {
+static void multiply_chunk(similarity_workspace *w, vector_set chunk) {
     const similarity *s = w->s;
     int64_t pitch = s->bits ? w->screen.pitch : s->depth, columns = w->screen.columns;
     const float *rows = stage_floats(w, chunk, pitch);
@@ -246,11 +247,11 @@ static void multiply_chunk(workspace *w, vector_set chunk) {
 
 /* ---- Sets ---- */
 
-static const void *start_of(const workspace *w, vector_set set, int64_t first) {
+static const void *start_of(const similarity_workspace *w, vector_set set, int64_t first) {
     return first < set.count ? row_of(w->s, set, first) : w->staged;
 }
 
-static void best_dots(workspace *w, vector_set set, vector_set next) {
+static void best_dots(similarity_workspace *w, vector_set set, vector_set next) {
     int64_t rows = round_up(ceil_div(set.count, ceil_div(set.count, w->chunk_rows)), SCREEN_ROWS);
     bool screening = screens(w, set.count);
     for (int64_t first = 0; first < set.count; first += rows) {
@@ -264,7 +265,7 @@ static void best_dots(workspace *w, vector_set set, vector_set next) {
     }
 }
 
-static void least_distances(const workspace *w, vector_set set) {
+static void least_distances(const similarity_workspace *w, vector_set set) {
     const similarity *s = w->s;
     int64_t words = ceil_div(s->depth, 4);
     int64_t rows = set.rows || s->depth % 4 != 0 ? w->chunk_rows : set.count;
@@ -282,7 +283,7 @@ static void least_distances(const workspace *w, vector_set set) {
     }
 }
 
-static void score_set(workspace *w, vector_set set, vector_set next) {
+static void score_set(similarity_workspace *w, vector_set set, vector_set next) {
     bool dots = w->s->metric == SPRAT_METRIC_DOT;
     float start = set.count == 0 ? w->s->empty : dots ? -INFINITY : INFINITY;
     float *best = w->best;
@@ -298,7 +299,7 @@ static void score_set(workspace *w, vector_set set, vector_set next) {
     }
 }
 
-static void deliver(const workspace *w, int64_t set, int64_t first) {
+static void deliver(const similarity_workspace *w, int64_t set, int64_t first) {
     const similarity *s = w->s;
     int64_t columns = w->screen.columns;
     if (s->best) {
@@ -315,17 +316,17 @@ static void deliver(const workspace *w, int64_t set, int64_t first) {
     s->sums[set] = (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
-typedef struct job {
+typedef struct similarity_job {
     const similarity *s;
     char *scratch;
     size_t scratch_bytes;
     int64_t set_parts, block_parts;
-} job;
+} similarity_job;
 
 static void run_task(void *context, int64_t task, int worker) {
-    const job *j = context;
+    const similarity_job *j = context;
     const similarity *s = j->s;
-    workspace w;
+    similarity_workspace w;
     lay_out(s, j->scratch + (size_t)worker * j->scratch_bytes, &w);
     int64_t blocks = ceil_div(s->query_count, QUERY_BLOCK), part = task / j->set_parts;
     int64_t begin = s->set_count * (task % j->set_parts) / j->set_parts;
@@ -357,7 +358,7 @@ void similarity_run(const similarity *s, void *scratch, thread_pool *pool) {
         (double)s->vector_count * (double)max_i64(s->query_count, 16) * (double)s->depth;
     int64_t most = pool ? (int64_t)pool_threads(pool) * TASKS_PER_THREAD : 1;
     int64_t tasks = (int64_t)fmin(1 + products / TASK_PRODUCTS, (double)most);
-    job j = {s, scratch, similarity_scratch_bytes(s), min_i64(tasks, s->set_count), 1};
+    similarity_job j = {s, scratch, similarity_scratch_bytes(s), min_i64(tasks, s->set_count), 1};
     if (s->best) {
         j.block_parts = min_i64(tasks / j.set_parts, ceil_div(s->query_count, QUERY_BLOCK));
     }

@@ -5,7 +5,7 @@
 
 #include "kernels/copy.h"
 #include "kernels/index.h"
-#include "ops/ml/locator.h"
+#include "ops/index/locator.h"
 
 enum { INPUT_X, INPUT_INDICES, INPUT_UPDATES };
 

@@ -16,7 +16,7 @@ typedef struct unique_attrs {
 
 /* (boxes [batch, n, 4], scores [batch, classes, n], max_per_class?, max_overlap?, min_score?):
  * non-maximum suppression in f32. Each row of the result is a batch item, a class and a box. */
-extern const op op_suppress;
-typedef struct suppress_attrs {
+extern const op op_non_max_suppression;
+typedef struct non_max_suppression_attrs {
     bool centred; /* a box is its centre and its sides, not two opposite corners */
-} suppress_attrs;
+} non_max_suppression_attrs;

@@ -9,6 +9,10 @@ static inline bool dtype_is_number(dtype type) {
     return dtype_is_float(type) || dtype_is_integer(type);
 }
 
+static inline bool dtype_is_number_or_bool(dtype type) {
+    return dtype_is_number(type) || type == SPRAT_BOOL;
+}
+
 /* Kernels exist for f32, f64, i64 and u64. This is the one of them that holds every value of a
  * numeric type or of bool, and from which a wrapped or rounded result is the right one. */
 static inline dtype working_type(dtype type) {

@@ -169,12 +169,12 @@ typedef struct loop_job {
 } loop_job;
 
 /* A place in the grid, and where each input has it. */
-typedef struct place {
+typedef struct grid_position {
     int64_t index[MAX_RANK];
     const char *at[BLOCK_INPUTS];
-} place;
+} grid_position;
 
-static void seek(const loop_job *job, int64_t block_index, place *p) {
+static void seek(const loop_job *job, int64_t block_index, grid_position *p) {
     const broadcast_loop *loop = job->loop;
     memcpy((void *)p->at, (const void *)job->inputs, loop->input_count * sizeof *p->at);
     for (int axis = loop->rank - 1; axis >= 0; axis--) {
@@ -186,7 +186,7 @@ static void seek(const loop_job *job, int64_t block_index, place *p) {
     }
 }
 
-static void advance(const broadcast_loop *loop, place *p) {
+static void advance(const broadcast_loop *loop, grid_position *p) {
     for (int axis = loop->rank - 1; axis >= 0; axis--) {
         bool wraps = p->index[axis] + 1 == loop->grid[axis];
         int64_t move = wraps ? -p->index[axis] : 1;
@@ -205,7 +205,7 @@ static void run_blocks(void *context, int64_t begin, int64_t end, int worker) {
     const broadcast_loop *loop = job->loop;
     char *scratch = loop->worker_bytes ? job->scratch + worker * loop->worker_bytes : NULL;
     int cut = loop->rank - 1;
-    place p;
+    grid_position p;
     seek(job, begin, &p);
 
     int64_t line = (loop->grid[cut] - 1) * loop->whole_count + loop->last_count;

@@ -5,14 +5,11 @@
 #include "ops/math/elementwise.h"
 #include "ops/text/cast_text.h"
 
-static bool is_plain(dtype type) {
-    return dtype_is_number(type) || type == SPRAT_BOOL;
-}
-
 static status infer_cast(inference *c) {
     const fact *x = c->in[0];
     dtype to = c->out[0].type = ((const cast_attrs *)c->attrs)->to;
-    if ((!is_plain(x->type) && x->type != SPRAT_STRING) || (!is_plain(to) && to != SPRAT_STRING)) {
+    if ((!dtype_is_number_or_bool(x->type) && x->type != SPRAT_STRING) ||
+        (!dtype_is_number_or_bool(to) && to != SPRAT_STRING)) {
         return fail(SPRAT_ERROR_MODEL, "cannot cast %s to %s", dtype_label(x->type).text,
                     dtype_label(to).text);
     }
@@ -95,56 +92,27 @@ value *emit_cast(builder *b, value *x, dtype to) {
     return emit(b, &op_cast, &(cast_attrs){.to = to, .saturate = true}, INPUTS(x));
 }
 
-static bool is_half(dtype type) {
-    return type == SPRAT_F16 || type == SPRAT_BF16;
-}
-
 value *emit_widen(builder *b, value *x) {
-    return x && is_half(x->fact.type) ? emit_cast(b, x, SPRAT_F32) : x;
+    return x && dtype_is_half(x->fact.type) ? emit_cast(b, x, SPRAT_F32) : x;
 }
 
 value *emit_narrow(builder *b, value *x, dtype to) {
-    if (x->fact.type != SPRAT_F32 || !is_half(to)) {
+    if (x->fact.type != SPRAT_F32 || !dtype_is_half(to)) {
         return emit_cast(b, x, to);
     }
     return emit(b, &op_cast, &(cast_attrs){.to = to, .skippable = true}, INPUTS(x));
 }
 
-/* ---- Reinterpreting ---- */
-
-static status infer_bit_cast(inference *c) {
-    dtype from = c->in[0]->type, to = c->out[0].type = ((const bit_cast_attrs *)c->attrs)->to;
-    if (!is_plain(from) || !is_plain(to) || dtype_bits(from) != dtype_bits(to)) {
-        return fail(SPRAT_ERROR_MODEL, "cannot read the bits of %s as %s: widths must match",
-                    dtype_label(from).text, dtype_label(to).text);
+void convert_elements(dtype to_type, void *to, dtype from_type, const void *from, int64_t count) {
+    for (int64_t first = 0; first < count; first += STAGE_ELEMENTS) {
+        int64_t part = min_i64(STAGE_ELEMENTS, count - first);
+        const void *given = element_at(from_type, from, first);
+        uint8_t bools[STAGE_ELEMENTS];
+        if (from_type == SPRAT_BOOL) {
+            copy_bools(bools, given, part);
+            given = bools;
+        }
+        cast_row_with(to_type, element_at(to_type, to, first), from_type, given, part,
+                      (cast_options){.rounding = CAST_NEAREST});
     }
-    fact_copy_shape(&c->out[0], c->in[0]);
-    return SPRAT_OK;
 }
-
-static bool bit_cast_block(const void *context, const block *b) {
-    dtype to = ((const step *)context)->out[0].type;
-    /* A bool must stay 0 or 1. */
-    cast_row(to, b->to, to == SPRAT_BOOL ? SPRAT_U8 : to, b->from[0].data, b->count);
-    return true;
-}
-
-static status run_bit_cast(const step *s, const run_context *c) {
-    run_broadcast(s, c, bit_cast_block);
-    return SPRAT_OK;
-}
-
-const op op_bit_cast = {
-    .name = "bit_cast",
-    .flags = OP_ELEMENTWISE,
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .outputs = 1,
-    .attrs_size = sizeof(bit_cast_attrs),
-    .fields = (const field[]){DTYPE_FIELD(bit_cast_attrs, to), {0}},
-    .infer = infer_bit_cast,
-    .arrange = arrange_broadcast,
-    .prepare = prepare_cast,
-    .run = run_bit_cast,
-    .map_axis = map_axis_broadcast,
-};

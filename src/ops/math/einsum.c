@@ -14,18 +14,18 @@ _Static_assert(LABELS <= 64, "a set of labels is one word");
 
 typedef uint64_t label_set;
 
-typedef struct term {
+typedef struct einsum_operand {
     value *value;
     int rank;
     int labels[MAX_RANK];
     int letters, before_ellipsis; /* of an operand, as it is written */
-} term;
+} einsum_operand;
 
 static label_set set_of(int name) {
     return (label_set)1 << name;
 }
 
-static label_set labels_of(const term *t) {
+static label_set labels_of(const einsum_operand *t) {
     label_set set = 0;
     for (int axis = 0; axis < t->rank; axis++) {
         set |= set_of(t->labels[axis]);
@@ -33,7 +33,7 @@ static label_set labels_of(const term *t) {
     return set;
 }
 
-static int axis_of(const term *t, int name) {
+static int axis_of(const einsum_operand *t, int name) {
     int axis = 0;
     while (axis < t->rank && t->labels[axis] != name) {
         axis++;
@@ -42,7 +42,8 @@ static int axis_of(const term *t, int name) {
 }
 
 /* Appends the labels of `from` that are in `set`, in its order. */
-static void append_labels(builder *b, term *to, const term *from, label_set set) {
+static void append_labels(builder *b, einsum_operand *to, const einsum_operand *from,
+                          label_set set) {
     for (int axis = 0; axis < from->rank; axis++) {
         if (!(set & set_of(from->labels[axis]))) {
             continue;
@@ -58,7 +59,7 @@ static void append_labels(builder *b, term *to, const term *from, label_set set)
 /* ---- Reading the equation ---- */
 
 /* Reads the letters up to a comma, an arrow or the end. `ellipsis` is where one stood, or -1. */
-static status read_term(const char **cursor, term *t, int *ellipsis) {
+static status read_term(const char **cursor, einsum_operand *t, int *ellipsis) {
     const char *c = *cursor;
     *ellipsis = -1;
     for (; *c && *c != ',' && strncmp(c, "->", 2) != 0; c++) {
@@ -76,7 +77,7 @@ static status read_term(const char **cursor, term *t, int *ellipsis) {
     return SPRAT_OK;
 }
 
-static status insert_ellipsis(term *t, int at, int count) {
+static status insert_ellipsis(einsum_operand *t, int at, int count) {
     if (t->rank + count > MAX_RANK) {
         return fail(SPRAT_ERROR_UNSUPPORTED, "the result has over %d axes", MAX_RANK);
     }
@@ -88,7 +89,7 @@ static status insert_ellipsis(term *t, int at, int count) {
     return SPRAT_OK;
 }
 
-static status read_operand(const char **cursor, term *t, int index, int *ellipsis_rank) {
+static status read_operand(const char **cursor, einsum_operand *t, int index, int *ellipsis_rank) {
     int at = 0, rank = t->value->fact.rank;
     TRY(read_term(cursor, t, &at));
     if (rank == RANK_UNKNOWN) { /* merge_ellipses() has seen to it that there is none */
@@ -102,7 +103,7 @@ static status read_operand(const char **cursor, term *t, int index, int *ellipsi
     return at < 0 ? SPRAT_OK : insert_ellipsis(t, at, rank - t->rank);
 }
 
-static status implicit_result(const int uses[LABELS], int ellipsis_rank, term *result) {
+static status implicit_result(const int uses[LABELS], int ellipsis_rank, einsum_operand *result) {
     for (int name = FIRST_LETTER; name < LABELS; name++) {
         if (uses[name] == 1) {
             if (result->rank == MAX_RANK) {
@@ -114,7 +115,8 @@ static status implicit_result(const int uses[LABELS], int ellipsis_rank, term *r
     return insert_ellipsis(result, 0, ellipsis_rank);
 }
 
-static status read_equation(const char *c, term *terms, int count, term *result) {
+static status read_equation(const char *c, einsum_operand *terms, int count,
+                            einsum_operand *result) {
     int uses[LABELS] = {0}, ellipsis_rank = 0, at = 0;
     for (int i = 0; i < count; i++) {
         TRY(read_operand(&c, &terms[i], i, &ellipsis_rank));
@@ -152,10 +154,10 @@ static value *rotate_axes(builder *b, value *x, int count, bool back) {
 }
 
 /* Finds each term's letters and ellipsis. Returns whether an ellipsis has an unknown length. */
-static bool locate_ellipses(const char *c, term *terms, int count) {
+static bool locate_ellipses(const char *c, einsum_operand *terms, int count) {
     bool unknown = false;
     for (int i = 0; i < count; i++, c += *c == ',') {
-        term letters = {0};
+        einsum_operand letters = {0};
         if (read_term(&c, &letters, &terms[i].before_ellipsis) != SPRAT_OK) {
             return false; /* read_equation() says why */
         }
@@ -166,9 +168,9 @@ static bool locate_ellipses(const char *c, term *terms, int count) {
 }
 
 /* Broadcasts the ellipses to one shape, which it returns, and makes each of them one axis. */
-static value *merge_ellipses(builder *b, term *terms, int count) {
+static value *merge_ellipses(builder *b, einsum_operand *terms, int count) {
     value *all = emit_i64(b, 0);
-    for (term *t = terms; t < terms + count; t++) {
+    for (einsum_operand *t = terms; t < terms + count; t++) {
         if (t->before_ellipsis >= 0) {
             t->value = rotate_axes(b, t->value, t->before_ellipsis, false);
             all = emit_expand(
@@ -177,7 +179,7 @@ static value *merge_ellipses(builder *b, term *terms, int count) {
     }
     value *shape = emit_shape(b, all);
     value *size = emit_unsqueeze(b, emit_reduce(b, REDUCE_PRODUCT, shape, NULL, false), 0);
-    for (term *t = terms; t < terms + count; t++) {
+    for (einsum_operand *t = terms; t < terms + count; t++) {
         if (t->before_ellipsis >= 0) {
             value *own =
                 emit_shape_range(b, t->value, t->letters ? -t->letters : INT64_MAX, INT64_MAX);
@@ -191,7 +193,7 @@ static value *merge_ellipses(builder *b, term *terms, int count) {
     return shape;
 }
 
-static value *unmerge_ellipsis(builder *b, value *y, const term *result, value *shape) {
+static value *unmerge_ellipsis(builder *b, value *y, const einsum_operand *result, value *shape) {
     int axis = axis_of(result, 0);
     if (axis == result->rank) {
         return y;
@@ -205,7 +207,7 @@ static value *unmerge_ellipsis(builder *b, value *y, const term *result, value *
 
 /* The value of `t` with its axes in the order of `like`, and with size 1 for those that it lacks.
  */
-static value *arranged(builder *b, const term *t, const term *like) {
+static value *arranged(builder *b, const einsum_operand *t, const einsum_operand *like) {
     int order[MAX_RANK] = {0}, count = 0;
     for (int axis = 0; axis < like->rank; axis++) {
         if (axis_of(t, like->labels[axis]) < t->rank) {
@@ -231,7 +233,7 @@ static value *span_of(builder *b, value *x, int begin, int end) {
 }
 
 /* Replaces two axes with their diagonal, which is every n + 1st element of the two together. */
-static void take_diagonal(builder *b, term *t, int first, int second) {
+static void take_diagonal(builder *b, einsum_operand *t, int first, int second) {
     value *x = emit_move_axis(b, emit_move_axis(b, t->value, second, -1), first, -1);
     value *side = emit_size_of_axis(b, x, -1);
     x = emit_check(b, x, emit_binary(b, BINARY_EQUAL, side, emit_size_of_axis(b, x, -2)),
@@ -246,7 +248,7 @@ static void take_diagonal(builder *b, term *t, int first, int second) {
     memmove(t->labels + second, t->labels + second + 1, (size_t)(t->rank - second) * sizeof(int));
 }
 
-static void take_diagonals(builder *b, term *t) {
+static void take_diagonals(builder *b, einsum_operand *t) {
     for (int axis = t->rank - 1; axis > 0; axis--) {
         if (axis_of(t, t->labels[axis]) < axis) {
             take_diagonal(b, t, axis_of(t, t->labels[axis]), axis);
@@ -254,7 +256,7 @@ static void take_diagonals(builder *b, term *t) {
     }
 }
 
-static void sum_all_but(builder *b, term *t, label_set kept) {
+static void sum_all_but(builder *b, einsum_operand *t, label_set kept) {
     int64_t axes[MAX_RANK];
     int count = 0;
     for (int axis = 0; axis < t->rank; axis++) {
@@ -263,7 +265,8 @@ static void sum_all_but(builder *b, term *t, label_set kept) {
         }
     }
     if (count > 0) {
-        term rest = {emit_reduce(b, REDUCE_SUM, t->value, emit_i64s(b, axes, count), false)};
+        einsum_operand rest = {
+            emit_reduce(b, REDUCE_SUM, t->value, emit_i64s(b, axes, count), false)};
         append_labels(b, &rest, t, kept);
         *t = rest;
     }
@@ -294,13 +297,13 @@ static value *stretched(builder *b, value *x, value *other, int count) {
     return x;
 }
 
-static term contract(builder *b, term x, term y, label_set kept) {
+static einsum_operand contract(builder *b, einsum_operand x, einsum_operand y, label_set kept) {
     sum_all_but(b, &x, kept | labels_of(&y));
     sum_all_but(b, &y, kept | labels_of(&x));
     label_set shared = labels_of(&x) & labels_of(&y), summed = shared & ~kept;
-    term result = {0};
+    einsum_operand result = {0};
     append_labels(b, &result, &x, shared & kept);
-    term left = result, right = result;
+    einsum_operand left = result, right = result;
     int batch = result.rank;
     append_labels(b, &result, &x, ~shared);
     append_labels(b, &result, &y, ~shared);
@@ -330,7 +333,7 @@ static term contract(builder *b, term x, term y, label_set kept) {
 }
 
 /* Brings forward the term whose product with the first leaves the fewest axes. */
-static void choose_partner(term *terms, int count, const term *result) {
+static void choose_partner(einsum_operand *terms, int count, const einsum_operand *result) {
     label_set once = 0, twice = 0, mine = labels_of(&terms[0]);
     for (int i = 1; i < count; i++) {
         twice |= once & labels_of(&terms[i]);
@@ -345,12 +348,12 @@ static void choose_partner(term *terms, int count, const term *result) {
             best = i;
         }
     }
-    term partner = terms[best];
+    einsum_operand partner = terms[best];
     terms[best] = terms[1];
     terms[1] = partner;
 }
 
-static value *combine(builder *b, term *terms, int count, const term *result) {
+static value *combine(builder *b, einsum_operand *terms, int count, const einsum_operand *result) {
     for (int i = 0; i < count; i++) {
         take_diagonals(b, &terms[i]);
     }
@@ -370,7 +373,7 @@ value *emit_einsum(builder *b, const char *equation, value *const *operands, int
     if (count > MOST_OPERANDS) {
         return builder_fail(b, SPRAT_ERROR_UNSUPPORTED, "over %d operands", MOST_OPERANDS);
     }
-    term *terms = mem_calloc((size_t)count, sizeof(term)), result = {0};
+    einsum_operand *terms = mem_calloc((size_t)count, sizeof(einsum_operand)), result = {0};
     if (!terms) {
         return builder_fail_memory(b);
     }

@@ -28,6 +28,9 @@ typedef struct cast_attrs {
     bool skippable;
 } cast_attrs;
 
+/* A cast of the caller's own elements, whose bools may be any byte. It does not saturate. */
+void convert_elements(dtype to_type, void *to, dtype from_type, const void *from, int64_t count);
+
 /* (x): the same bits as another numeric type of the same width. */
 extern const op op_bit_cast;
 typedef struct bit_cast_attrs {

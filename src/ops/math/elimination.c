@@ -1,10 +1,9 @@
-#include "ops/math/elimination.h"
-
 #include <math.h>
 
 #include "base/watch.h"
 #include "kernels/cast.h"
 #include "ops/math/arithmetic.h"
+#include "ops/math/elimination.h"
 
 enum { LARGE_SIDE = 256 };
 
@@ -12,7 +11,7 @@ static bool inverts(const node *n) {
     return n->op == &op_inverse;
 }
 
-static status infer(inference *c) {
+status elimination_infer(inference *c) {
     const fact *x = c->in[0];
     if (x->type != SPRAT_F32 && x->type != SPRAT_F64) {
         return fail(SPRAT_ERROR_MODEL, "the matrices must be floats");
@@ -37,7 +36,7 @@ static int64_t width_of(const step *s) {
     return side_of(s) * (inverts(s->node) ? 2 : 1);
 }
 
-static status prepare(step *s, arena *plan) {
+status elimination_prepare(step *s, arena *plan) {
     (void)plan;
     s->scratch_bytes = (size_t)(side_of(s) * width_of(s) * s->threads + 1) * sizeof(double);
     return SPRAT_OK;
@@ -118,42 +117,18 @@ static void eliminate_range(void *context, int64_t begin, int64_t end, int worke
     }
 }
 
-static status run(const step *s, const run_context *c) {
+status elimination_run(const step *s, const run_context *c) {
     int64_t n = side_of(s), matrices = view_span(&s->in[0], 0, s->in[0].rank - 2);
     pool_long_ranges(c->pool, matrices, (n + 16) * n * width_of(s) + 1, eliminate_range, (void *)s);
     return SPRAT_OK;
 }
 
-static void count_cost(const inference *c, cost *total) {
+void elimination_cost(const inference *c, cost *total) {
     dim cubes = dim_mul(fact_count(c->in[0]), fact_dim(c->in[0], -1));
     total->multiply_adds = dim_div(dim_mul(cubes, dim_of(inverts(c->node) ? 4 : 1)), dim_of(3));
 }
 
-static int map_axis(const inference *c, int input, int axis, int output) {
+int elimination_map_axis(const inference *c, int input, int axis, int output) {
     (void)output;
     return axis < c->in[input]->rank - 2 ? axis : AXIS_NONE;
 }
-
-const op op_determinant = {
-    .name = "determinant",
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .outputs = 1,
-    .infer = infer,
-    .prepare = prepare,
-    .run = run,
-    .cost = count_cost,
-    .map_axis = map_axis,
-};
-
-const op op_inverse = {
-    .name = "inverse",
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .outputs = 1,
-    .infer = infer,
-    .prepare = prepare,
-    .run = run,
-    .cost = count_cost,
-    .map_axis = map_axis,
-};

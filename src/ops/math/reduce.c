@@ -121,11 +121,11 @@ enum {
 };
 
 /* From [outer, length, inner] to [outer, pieces, inner]. */
-typedef struct pass {
+typedef struct reduce_pass {
     axis_split from;
     int64_t piece, pieces;
     size_t offset; /* of its result in the scratch */
-} pass;
+} reduce_pass;
 
 /* The axes in memory order, with neighbours that are both reduced or both kept merged. */
 typedef struct runs {
@@ -138,7 +138,7 @@ typedef struct reduction {
     runs input;
     int64_t reduced_count;
     int pass_count;
-    pass passes[];
+    reduce_pass passes[];
 } reduction;
 
 static uint32_t step_mask(const step *s) {
@@ -176,7 +176,7 @@ static runs find_runs(const view *x, uint32_t mask) {
 }
 
 /* Plans a pass over the longest run that is left, and shortens it. False if none is. */
-static bool next_pass(runs *r, pass *p) {
+static bool next_pass(runs *r, reduce_pass *p) {
     int longest = -1;
     for (int i = 0; i < r->count; i++) {
         if (r->reduced[i] && r->size[i] > (longest < 0 ? 1 : r->size[longest])) {
@@ -212,13 +212,13 @@ static status prepare_reduce(step *s, arena *plan) {
     if (working_type(x->type) != x->type) {
         reserve(s, count);
     }
-    pass passes[MAX_PASSES];
+    reduce_pass passes[MAX_PASSES];
     int pass_count = 0;
     for (runs r = find_runs(x, step_mask(s)); next_pass(&r, &passes[pass_count]); pass_count++) {
-        pass *p = &passes[pass_count];
+        reduce_pass *p = &passes[pass_count];
         p->offset = reserve(s, p->from.outer * p->pieces * p->from.inner);
     }
-    reduction *planned = arena_alloc(plan, 1, sizeof *planned + pass_count * sizeof(pass));
+    reduction *planned = arena_alloc(plan, 1, sizeof *planned + pass_count * sizeof(reduce_pass));
     if (!planned) {
         return fail_memory();
     }
@@ -234,7 +234,7 @@ static status prepare_reduce(step *s, arena *plan) {
 /* ---- Running ---- */
 
 typedef struct pass_job {
-    const pass *pass;
+    const reduce_pass *pass;
     reduce_kind kind;
     dtype type;
     void *to;
@@ -284,7 +284,7 @@ static void reduce_tile(const pass_job *job, int64_t to, int64_t from, int64_t r
 static void reduce_tiles(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     const pass_job *job = context;
-    const pass *p = job->pass;
+    const reduce_pass *p = job->pass;
     int64_t length = p->from.length, inner = p->from.inner, tiles = ceil_div(inner, COLUMN_TILE);
     if (job->type == SPRAT_F32 && inner == 1 && p->pieces == 1) {
         const float *from = (const float *)job->from + begin * length;
@@ -431,7 +431,7 @@ static status run_reduce(const step *s, const run_context *c) {
         cast_row(job.type, job.to, x->type, x->data, view_count(x));
     }
     for (int i = 0; i < planned->pass_count; i++) {
-        const pass *p = job.pass = &planned->passes[i];
+        const reduce_pass *p = job.pass = &planned->passes[i];
         job.from = job.to;
         job.to =
             i + 1 < planned->pass_count || widened ? (char *)s->scratch + p->offset : out->data;

@@ -13,7 +13,7 @@ enum { MOST_NODES = 1 << 28 };
 /* No feature has this key. */
 #define UNUSED_KEY (NAN_KEY - 1)
 
-typedef struct compiler {
+typedef struct forest_compiler {
     forest *f;
     const node *node;
     const trees_attrs *attrs;
@@ -24,9 +24,9 @@ typedef struct compiler {
     int64_t *sets;        /* where each branch's members start, and after the last the total */
     uint32_t *first_test; /* likewise for its tests */
     int32_t *order;       /* the branches, each before its children */
-} compiler;
+} forest_compiler;
 
-static int64_t table_count(const compiler *c, int table) {
+static int64_t table_count(const forest_compiler *c, int table) {
     return c->f->tables[table] ? c->f->tables[table]->count : 0;
 }
 
@@ -35,13 +35,13 @@ double tree_number(const tensor *table, int64_t index) {
                                     : ((const float *)table->data)[index];
 }
 
-static double table_number(const compiler *c, int table, int64_t index) {
+static double table_number(const forest_compiler *c, int table, int64_t index) {
     return tree_number(c->f->tables[table], index);
 }
 
 /* ---- Checks ---- */
 
-static status check_link(const compiler *c, int32_t link) {
+static status check_link(const forest_compiler *c, int32_t link) {
     if (link >= c->branch_count || -1 - (int64_t)link >= c->leaf_count) {
         return fail(SPRAT_ERROR_MODEL, "a tree leads to %s %d, which does not exist",
                     link < 0 ? "leaf" : "branch", link < 0 ? -1 - link : link);
@@ -49,7 +49,7 @@ static status check_link(const compiler *c, int32_t link) {
     return SPRAT_OK;
 }
 
-static status check_tables(const compiler *c) {
+static status check_tables(const forest_compiler *c) {
     for (int64_t i = 0; i < c->f->trees; i++) {
         TRY(check_link(c, c->roots[i]));
     }
@@ -77,7 +77,7 @@ static status check_tables(const compiler *c) {
 }
 
 /* A branch takes its place once all its parents have, which one on a cycle never can. */
-static status sort_branches(compiler *c) {
+static status sort_branches(forest_compiler *c) {
     uint32_t *parents = arena_new(&c->work, uint32_t, c->branch_count);
     c->order = arena_new(&c->work, int32_t, c->branch_count);
     if (!parents || !c->order) {
@@ -119,7 +119,7 @@ static int compare_ordinals(const void *first, const void *second) {
     return (a > b) - (a < b);
 }
 
-static status list_thresholds(const compiler *c) {
+static status list_thresholds(const forest_compiler *c) {
     forest *f = c->f;
     int64_t total = c->branch_count + table_count(c, TREES_MEMBERS);
     int64_t *all = f->thresholds = arena_new(&f->memory, int64_t, total + 1);
@@ -174,7 +174,7 @@ static int compare_features(const void *first, const void *second) {
     return (a > b) - (a < b);
 }
 
-static status list_features(const compiler *c) {
+static status list_features(const forest_compiler *c) {
     enum { REMEMBERED = 1024 };
     forest *f = c->f;
     int32_t *seen = arena_new(&f->memory, int32_t, c->branch_count + 1);
@@ -215,7 +215,7 @@ static uint32_t column_of(const forest *f, int32_t feature) {
 enum { MIXED_TARGETS = -1 };
 
 /* The one target that all leaves under a link vote for, once each. */
-static int32_t sole_target(const compiler *c, const int32_t *of_branches, int32_t link) {
+static int32_t sole_target(const forest_compiler *c, const int32_t *of_branches, int32_t link) {
     if (link >= 0) {
         return of_branches[link];
     }
@@ -223,7 +223,7 @@ static int32_t sole_target(const compiler *c, const int32_t *of_branches, int32_
     return votes[1] - votes[0] == 1 ? c->targets[votes[0]] : MIXED_TARGETS;
 }
 
-static bool votes_are_dense(const compiler *c) {
+static bool votes_are_dense(const forest_compiler *c) {
     bool dense = true;
     for (int64_t leaf = 0; dense && leaf < c->leaf_count; leaf++) {
         dense = c->leaves[leaf + 1] - c->leaves[leaf] == c->attrs->targets;
@@ -234,7 +234,7 @@ static bool votes_are_dense(const compiler *c) {
     return dense;
 }
 
-static status choose_votes(compiler *c) {
+static status choose_votes(forest_compiler *c) {
     forest *f = c->f;
     f->votes = VOTES_ANY;
     if (c->attrs->aggregate != TREES_SUM || f->tables[TREES_WEIGHTS]->type != SPRAT_F32) {
@@ -260,7 +260,7 @@ static status choose_votes(compiler *c) {
     return SPRAT_OK;
 }
 
-static uint32_t payload_of(const compiler *c, int32_t leaf) {
+static uint32_t payload_of(const forest_compiler *c, int32_t leaf) {
     uint32_t first = (uint32_t)c->leaves[leaf], bits = 0;
     if (c->f->votes != VOTES_SINGLE) {
         return c->f->votes == VOTES_DENSE ? first : (uint32_t)leaf;
@@ -283,7 +283,7 @@ static bool ranges_hold_nan(const tree_branch *b) {
 }
 
 /* An ordering is one range. Equality is one for each value, at least one, and maybe one for NaN. */
-static status count_tests(compiler *c) {
+static status count_tests(forest_compiler *c) {
     c->sets = arena_new(&c->work, int64_t, c->branch_count + 1);
     c->first_test = arena_new(&c->work, uint32_t, c->branch_count + 1);
     if (!c->sets || !c->first_test) {
@@ -309,7 +309,7 @@ static status count_tests(compiler *c) {
     return SPRAT_OK;
 }
 
-static walk_node test_node(const compiler *c, int32_t branch, uint32_t test) {
+static walk_node test_node(const forest_compiler *c, int32_t branch, uint32_t test) {
     const tree_branch *b = &c->branches[branch];
     walk_node n = {.count = 1, .column = column_of(c->f, b->feature)};
     n.next = (uint32_t)c->f->trees + 2 * test;
@@ -332,12 +332,12 @@ static walk_node test_node(const compiler *c, int32_t branch, uint32_t test) {
     return n;
 }
 
-static void place(const compiler *c, uint32_t at, int32_t link) {
+static void place(const forest_compiler *c, uint32_t at, int32_t link) {
     c->f->nodes[at] = link < 0 ? (walk_node){.low = payload_of(c, -1 - link), .next = at}
                                : test_node(c, link, c->first_test[link]);
 }
 
-static status make_nodes(const compiler *c) {
+static status make_nodes(const forest_compiler *c) {
     forest *f = c->f;
     f->nodes = arena_new(&f->memory, walk_node, f->node_count);
     if (!f->nodes) {
@@ -362,7 +362,7 @@ static status make_nodes(const compiler *c) {
 }
 
 /* Trees grown to a depth are walked to the end at once, and lopsided ones to a typical depth. */
-static status choose_steps(compiler *c) {
+static status choose_steps(forest_compiler *c) {
     int32_t *heights = arena_new(&c->work, int32_t, c->branch_count);
     if (!heights) {
         return fail_memory();
@@ -381,7 +381,7 @@ static status choose_steps(compiler *c) {
     return SPRAT_OK;
 }
 
-static status compile(compiler *c) {
+static status compile(forest_compiler *c) {
     tensor *const *tables = c->f->tables;
     c->roots = tables[TREES_ROOTS]->data;
     c->branches = tables[TREES_BRANCHES]->data;
@@ -421,7 +421,7 @@ static status build_forest(void *context, void **form) {
     for (int i = TREES_ROOTS; i < TREES_INPUTS; i++) {
         f->tables[i] = n->inputs[i] ? n->inputs[i]->constant : NULL;
     }
-    compiler c = {f, n, n->attrs};
+    forest_compiler c = {f, n, n->attrs};
     status result = compile(&c);
     arena_free(&c.work);
     if (result != SPRAT_OK) {

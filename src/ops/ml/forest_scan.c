@@ -26,7 +26,7 @@ typedef struct pending_range {
     uint32_t step;
 } pending_range;
 
-typedef struct scanner {
+typedef struct scan_builder {
     const forest *f;
     forest_scan *scan;
     test_notes *notes;
@@ -37,9 +37,9 @@ typedef struct scanner {
     const walk_node *tests[MOST_TESTS];
     int entered, listed, states;
     uint32_t payloads[SCAN_STATES];
-} scanner;
+} scan_builder;
 
-static test_notes *notes_of(const scanner *s, const walk_node *n) {
+static test_notes *notes_of(const scan_builder *s, const walk_node *n) {
     return &s->notes[(n->next - s->f->trees) / 2];
 }
 
@@ -47,7 +47,7 @@ static uint32_t repeated(uint32_t byte) {
     return (byte & 0xFF) * 0x01010101U;
 }
 
-static void list_tests(scanner *s, const walk_node *n, uint32_t tree) {
+static void list_tests(scan_builder *s, const walk_node *n, uint32_t tree) {
     if (n->count == 0 || notes_of(s, n)->listed_for == tree + 1) {
         return;
     }
@@ -62,7 +62,7 @@ static void list_tests(scanner *s, const walk_node *n, uint32_t tree) {
     s->tests[s->listed++] = n;
 }
 
-static void give_state(scanner *s, const walk_node *n, int state) {
+static void give_state(scan_builder *s, const walk_node *n, int state) {
     if (n->count == 0) {
         s->payloads[state % SCAN_STATES] = n->low;
     } else {
@@ -70,7 +70,7 @@ static void give_state(scanner *s, const walk_node *n, int state) {
     }
 }
 
-static int own_state(scanner *s, const walk_node *n) {
+static int own_state(scan_builder *s, const walk_node *n) {
     if (n->count != 0 && notes_of(s, n)->state >= 0) {
         return notes_of(s, n)->state;
     }
@@ -79,13 +79,13 @@ static int own_state(scanner *s, const walk_node *n) {
 }
 
 /* Until its range is set, the step takes every rank. */
-static status add_step(scanner *s, int state, const walk_node *target) {
+static status add_step(scan_builder *s, int state, const walk_node *target) {
     scan_step move = {.state = repeated((uint32_t)state), .span = repeated(EVERY_RANK)};
     move.target = repeated((uint32_t)own_state(s, target));
     return list_push(&s->scan->steps, move);
 }
 
-static status add_test(scanner *s, const walk_node *n) {
+static status add_test(scan_builder *s, const walk_node *n) {
     int state = notes_of(s, n)->state;
     const walk_node *other = &s->f->nodes[n->next];
     TRY(list_push(&s->ranges, (pending_range){n->column, n->low, n->low + (n->count - 1),
@@ -98,7 +98,7 @@ static status add_test(scanner *s, const walk_node *n) {
     return SPRAT_OK;
 }
 
-static status add_tree(scanner *s, uint32_t tree) {
+static status add_tree(scan_builder *s, uint32_t tree) {
     forest_scan *scan = s->scan;
     scan_tree added = {scan->steps.count, scan->payloads.count};
     s->entered = s->listed = s->states = 0;
@@ -147,7 +147,7 @@ static void arrange_cuts(scan_column *column, const uint32_t *cuts, int count) {
 }
 
 /* Makes a column for as many of the sorted ranges from `*next` on as fit in one. */
-static status add_column(scanner *s, size_t *next) {
+static status add_column(scan_builder *s, size_t *next) {
     const pending_range *first = &s->ranges.items[*next], *r = first;
     const pending_range *end = s->ranges.items + s->ranges.count;
     uint32_t cuts[MOST_CUTS + 2], last = 0;
@@ -179,7 +179,7 @@ static status add_column(scanner *s, size_t *next) {
     return list_push(&s->scan->columns, column);
 }
 
-static status compile_scan(scanner *s) {
+static status compile_scan(scan_builder *s) {
     enum { MOST_COLUMNS = 1 << 14 };
     const forest *f = s->f;
     for (const walk_node *n = f->nodes; n < f->nodes + f->node_count; n++) {
@@ -215,8 +215,8 @@ static void destroy_scan(void *form) {
 
 static status build_scan(void *context, void **form) {
     const forest *f = context;
-    scanner s = {f, mem_calloc(1, sizeof(forest_scan)),
-                 mem_calloc((size_t)f->node_count / 2, sizeof(test_notes))};
+    scan_builder s = {f, mem_calloc(1, sizeof(forest_scan)),
+                      mem_calloc((size_t)f->node_count / 2, sizeof(test_notes))};
     status result = s.scan && s.notes ? compile_scan(&s) : fail_memory();
     mem_free(s.notes);
     mem_free(s.ranges.items);

@@ -23,15 +23,16 @@ typedef struct densify_attrs {
  * the shape of the result. */
 extern const op op_sparse_product;
 
-/* (x): ranks classes from a row of f32 duels: 0 against 1, 0 against 2, ..., 1 against 2, ...
- * A duel is positive if the first class wins, and the result counts each class's wins. With
- * `probabilities`, a duel is the chance that it does, and the result is each class's probability.
+/* (x): ranks classes from a row of f32 decisions: 0 against 1, 0 against 2, ..., 1 against 2, ...
+ * A decision is positive if the first class wins, and the result counts each class's wins. With
+ * `probabilities`, a decision is the chance that it does, and the result is each class's
+ * probability.
  */
-extern const op op_duels;
-typedef struct duels_attrs {
+extern const op op_one_vs_one;
+typedef struct one_vs_one_attrs {
     int classes;
     bool probabilities;
-} duels_attrs;
+} one_vs_one_attrs;
 
 /* (keys, x): a sequence with a map for each row of the matrix x. */
 extern const op op_zip_maps;

@@ -32,3 +32,17 @@ typedef struct conv_transpose_attrs {
 
 /* How much is cropped from the start of a spatial axis, given its sizes in x, the weights and y. */
 dim conv_transpose_crop(const conv_transpose_attrs *a, int axis, dim input, dim size, dim output);
+
+/* For plain loops, in f32 or f64. */
+/* For plain loops, in f32 or f64. */
+static inline double conv_item(dtype type, const void *data, int64_t index) {
+    return type == SPRAT_F64 ? ((const double *)data)[index] : ((const float *)data)[index];
+}
+
+static inline void conv_set_item(dtype type, void *data, int64_t index, double item) {
+    if (type == SPRAT_F64) {
+        ((double *)data)[index] = item;
+    } else {
+        ((float *)data)[index] = (float)item;
+    }
+}

@@ -267,3 +267,7 @@ const op op_pool_argmax = {
     .prepare = prepare_argmax,
     .run = run_argmax,
 };
+
+value *emit_pool(builder *b, pool_kind kind, window w, value *x) {
+    return emit(b, &op_pool, &(pool_attrs){.window = w, .kind = kind}, INPUTS(x));
+}

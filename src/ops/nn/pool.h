@@ -16,6 +16,7 @@ typedef struct pool_attrs {
     window window;
     pool_kind kind;
 } pool_attrs;
+value *emit_pool(builder *b, pool_kind kind, window w, value *x);
 
 /* (x): where in the flattened x each window's first maximum lies, as int64. */
 extern const op op_pool_argmax;

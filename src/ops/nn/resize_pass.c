@@ -18,16 +18,16 @@ enum {
 };
 
 /* A strip of output columns, and the input columns that it reads. Both count samples. */
-typedef struct tile {
+typedef struct resize_tile {
     int64_t first_pixel, pixels;
     int64_t to, width, from, span;
     lane_filter filter; /* if pixels are shorter than a vector */
-} tile;
+} resize_tile;
 
-typedef struct job job;
+typedef struct pass_job pass_job;
 
 /* Computes output rows [begin, end) of one tile of the plane that `to` and `from` start. */
-typedef void strip_fn(const job *j, const tile *t, char *to, char *from, int64_t begin,
+typedef void strip_fn(const pass_job *j, const resize_tile *t, char *to, char *from, int64_t begin,
                       int64_t end);
 
 struct resize_pass {
@@ -39,14 +39,14 @@ struct resize_pass {
     bool by_lanes;
     bool turns;       /* each batch of rows, to filter it: that takes a second pair of buffers */
     int64_t new_rows; /* see row_blend */
-    tile *tiles;
+    resize_tile *tiles;
     int64_t tile_count;
     /* A worker has two buffers of `batch_rows` rows: one of input columns, one of output columns.
      */
     int64_t batch_rows, span_pitch, width_pitch;
 };
 
-struct job {
+struct pass_job {
     const resize_pass *pass;
     char *to, *from, *from_end;
     char *scratch;
@@ -59,12 +59,12 @@ static sample_format format_of(dtype type) {
     return type == SPRAT_U8 ? SAMPLES_U8 : type == SPRAT_I8 ? SAMPLES_I8 : SAMPLES_F32;
 }
 
-static sample_rows input_at(const resize_pass *p, const tile *t, char *from, int64_t row) {
+static sample_rows input_at(const resize_pass *p, const resize_tile *t, char *from, int64_t row) {
     return (sample_rows){from + (size_t)(row * p->input_width + t->from) * p->from_size,
                          p->input_width, format_of(p->spec.from)};
 }
 
-static sample_rows output_at(const resize_pass *p, const tile *t, char *to, int64_t row) {
+static sample_rows output_at(const resize_pass *p, const resize_tile *t, char *to, int64_t row) {
     return (sample_rows){to + (size_t)(row * p->output_width + t->to) * p->to_size, p->output_width,
                          format_of(p->spec.to), p->spec.truncates};
 }
@@ -74,14 +74,15 @@ static row_blend blend_from(const resize_table *table, const float *weights, int
 }
 
 /* Whether a lane filter would read past the input's end, from the last of these rows. */
-static bool overreads(const job *j, const tile *t, const sample_rows *rows, int64_t count) {
+static bool overreads(const pass_job *j, const resize_tile *t, const sample_rows *rows,
+                      int64_t count) {
     int64_t floats_left = (j->from_end - (char *)rows->data) / (int64_t)sizeof(float);
     return (count - 1) * rows->pitch + t->span + RESIZE_OVERREAD > floats_left;
 }
 
 /* Outputs that lie far apart would leave most lanes of a lane filter idle. Transposed, the rows of
  * a batch fill them instead. */
-static void filter_turned(const job *j, const tile *t, const sample_rows *to,
+static void filter_turned(const pass_job *j, const resize_tile *t, const sample_rows *to,
                           const sample_rows *from, const row_blend *blend, int64_t count) {
     const resize_pass *p = j->pass;
     float *inputs = (float *)j->widths.data + TURNED_ROWS * p->width_pitch;
@@ -93,7 +94,7 @@ static void filter_turned(const job *j, const tile *t, const sample_rows *to,
     KERNELS(copy_kernels)->transpose32(to->data, to->pitch, outputs, count, t->width, count);
 }
 
-static void filter_columns(const job *j, const tile *t, const sample_rows *to,
+static void filter_columns(const pass_job *j, const resize_tile *t, const sample_rows *to,
                            const sample_rows *from, int64_t count) {
     const resize_pass *p = j->pass;
     if (p->by_lanes) {
@@ -116,7 +117,7 @@ static void filter_columns(const job *j, const tile *t, const sample_rows *to,
 }
 
 /* Input rows that filter_columns() may read: the input's own if it can, else a copy. */
-static sample_rows readable_input(const job *j, const tile *t, char *from, int64_t row,
+static sample_rows readable_input(const pass_job *j, const resize_tile *t, char *from, int64_t row,
                                   int64_t count) {
     const resize_pass *p = j->pass;
     sample_rows input = input_at(p, t, from, row);
@@ -128,8 +129,8 @@ static sample_rows readable_input(const job *j, const tile *t, char *from, int64
 }
 
 /* For shrinking: blends input rows, then filters the fewer rows that this gives. */
-static void blend_then_filter(const job *j, const tile *t, char *to, char *from, int64_t begin,
-                              int64_t end) {
+static void blend_then_filter(const pass_job *j, const resize_tile *t, char *to, char *from,
+                              int64_t begin, int64_t end) {
     const resize_pass *p = j->pass;
     const resize_kernels *kernels = p->spec.kernels;
     for (int64_t y = begin; y < end; y += p->batch_rows) {
@@ -154,7 +155,8 @@ static void blend_then_filter(const job *j, const tile *t, char *to, char *from,
     }
 }
 
-static void fill_ring(const job *j, const tile *t, char *from, int64_t begin, int64_t end) {
+static void fill_ring(const pass_job *j, const resize_tile *t, char *from, int64_t begin,
+                      int64_t end) {
     const resize_pass *p = j->pass;
     while (begin < end) {
         int64_t slot = begin & (p->batch_rows - 1);
@@ -168,8 +170,8 @@ static void fill_ring(const job *j, const tile *t, char *from, int64_t begin, in
 }
 
 /* For enlarging: filters each input row once, into a ring from which output rows are blended. */
-static void filter_then_blend(const job *j, const tile *t, char *to, char *from, int64_t begin,
-                              int64_t end) {
+static void filter_then_blend(const pass_job *j, const resize_tile *t, char *to, char *from,
+                              int64_t begin, int64_t end) {
     const resize_pass *p = j->pass;
     const int64_t *starts = p->spec.rows->starts;
     int64_t taps = p->spec.rows->taps;
@@ -202,8 +204,8 @@ static taps_f64 taps_at(const resize_table *table, int64_t i) {
                  : (taps_f64){i, 1, &one};
 }
 
-static void weigh_doubles(const job *j, const tile *t, char *to, char *from, int64_t begin,
-                          int64_t end) {
+static void weigh_doubles(const pass_job *j, const resize_tile *t, char *to, char *from,
+                          int64_t begin, int64_t end) {
     const resize_pass *p = j->pass;
     int64_t channels = p->spec.channels;
     for (int64_t y = begin; y < end; y++) {
@@ -226,8 +228,8 @@ static void weigh_doubles(const job *j, const tile *t, char *to, char *from, int
 
 /* ---- Nearest ---- */
 
-static void copy_pixels(const job *j, const tile *t, char *to, char *from, int64_t begin,
-                        int64_t end) {
+static void copy_pixels(const pass_job *j, const resize_tile *t, char *to, char *from,
+                        int64_t begin, int64_t end) {
     const resize_pass *p = j->pass;
     const int64_t *sources = p->spec.rows ? p->spec.rows->starts : NULL;
     size_t row_bytes = (size_t)t->width * p->to_size;
@@ -246,7 +248,7 @@ static void copy_pixels(const job *j, const tile *t, char *to, char *from, int64
     }
 }
 
-static void pick_lanes(const job *j, const tile *t, char *to, char *from, int64_t begin,
+static void pick_lanes(const pass_job *j, const resize_tile *t, char *to, char *from, int64_t begin,
                        int64_t end) {
     const resize_pass *p = j->pass;
     const int64_t *sources = p->spec.rows ? p->spec.rows->starts : NULL;
@@ -282,7 +284,7 @@ size_t resize_pass_scratch(const resize_pass *p) {
 
 /* The items are the output rows of each tile of each plane. */
 static void run_strips(void *context, int64_t begin, int64_t end, int worker) {
-    job j = *(const job *)context;
+    pass_job j = *(const pass_job *)context;
     const resize_pass *p = j.pass;
     if (p->batch_rows > 0) {
         float *buffers = (float *)(j.scratch + (size_t)worker * resize_pass_scratch(p));
@@ -309,7 +311,7 @@ static void run_strips(void *context, int64_t begin, int64_t end, int worker) {
 void resize_pass_run(const resize_pass *p, void *to, const void *from, void *scratch,
                      thread_pool *pool) {
     size_t from_bytes = (size_t)(p->spec.planes * p->input_rows * p->input_width) * p->from_size;
-    job j = {p, to, (char *)from, (char *)from + from_bytes, scratch};
+    pass_job j = {p, to, (char *)from, (char *)from + from_bytes, scratch};
     int64_t taps = p->spec.rows ? p->spec.rows->taps : 1;
     int64_t row_cost = p->tiles[0].width + p->tiles[0].span * taps;
     pool_long_ranges(pool, p->spec.planes * p->tile_count * p->output_rows, row_cost, run_strips,
@@ -319,7 +321,7 @@ void resize_pass_run(const resize_pass *p, void *to, const void *from, void *scr
 /* ---- Planning ---- */
 
 /* Where output sample `x` of a tile finds its first tap, among the tile's input samples. */
-static int64_t first_tap(const resize_pass *p, const tile *t, int64_t x) {
+static int64_t first_tap(const resize_pass *p, const resize_tile *t, int64_t x) {
     int64_t channels = p->spec.channels;
     if (channels == 1) {
         return p->spec.columns->starts[t->first_pixel + x] - t->from;
@@ -329,7 +331,7 @@ static int64_t first_tap(const resize_pass *p, const tile *t, int64_t x) {
 }
 
 /* How many outputs from `x` on fit one block, whose window starts at *from. */
-static int64_t block_length(const resize_pass *p, const tile *t, int64_t x, int64_t window,
+static int64_t block_length(const resize_pass *p, const resize_tile *t, int64_t x, int64_t window,
                             int64_t *from) {
     int64_t lanes = p->spec.kernels->lanes;
     int64_t low = first_tap(p, t, x);
@@ -347,7 +349,7 @@ static int64_t block_length(const resize_pass *p, const tile *t, int64_t x, int6
     return length;
 }
 
-static int64_t count_blocks(const resize_pass *p, const tile *t, int64_t window) {
+static int64_t count_blocks(const resize_pass *p, const resize_tile *t, int64_t window) {
     int64_t count = 0;
     for (int64_t x = 0, from = 0; x < t->width; count++) {
         x += block_length(p, t, x, window, &from);
@@ -355,7 +357,7 @@ static int64_t count_blocks(const resize_pass *p, const tile *t, int64_t window)
     return count;
 }
 
-static status plan_lane_filter(const resize_pass *p, tile *t, arena *plan) {
+static status plan_lane_filter(const resize_pass *p, resize_tile *t, arena *plan) {
     const resize_table *table = p->spec.columns;
     int64_t lanes = p->spec.kernels->lanes;
     int64_t count = count_blocks(p, t, 2 * lanes);
@@ -392,12 +394,12 @@ static status plan_tiles(resize_pass *p, int64_t tile_pixels, arena *plan) {
     int64_t channels = p->spec.channels;
     int64_t pixels = p->output_width / channels;
     p->tile_count = ceil_div(pixels, tile_pixels);
-    p->tiles = arena_new(plan, tile, p->tile_count);
+    p->tiles = arena_new(plan, resize_tile, p->tile_count);
     if (!p->tiles) {
         return fail_memory();
     }
     for (int64_t i = 0; i < p->tile_count; i++) {
-        tile *t = &p->tiles[i];
+        resize_tile *t = &p->tiles[i];
         t->first_pixel = i * tile_pixels;
         t->pixels = min_i64(tile_pixels, pixels - t->first_pixel);
         t->to = t->from = t->first_pixel * channels;

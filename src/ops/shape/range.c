@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "ops/math/elementwise.h"
 #include "ops/shape/shape.h"
 
 static status check_operands(const inference *c) {
@@ -142,4 +143,12 @@ value *emit_range(builder *b, value *start, value *limit, value *stride) {
 
 value *emit_positions(builder *b, value *x, int axis) {
     return emit_range(b, emit_i64(b, 0), emit_size_of_axis(b, x, axis), emit_i64(b, 1));
+}
+
+value *emit_axes(builder *b, value *x, int first, int spared) {
+    value *rank = x->fact.rank != RANK_UNKNOWN
+                      ? emit_i64(b, x->fact.rank)
+                      : emit_squeeze(b, emit_shape(b, emit_shape(b, x)), 0);
+    return emit_range(b, emit_i64(b, first), emit_binary_scalar(b, BINARY_SUB, rank, spared),
+                      emit_i64(b, 1));
 }

@@ -10,3 +10,6 @@ value *emit_range(builder *b, value *start, value *limit, value *stride);
 
 /* 0, 1, ... up to the size of an axis of x, as int64. */
 value *emit_positions(builder *b, value *x, int axis);
+
+/* From axis `first` on, leaving out the last `spared`. */
+value *emit_axes(builder *b, value *x, int first, int spared);

@@ -67,6 +67,7 @@ value *emit_shape_range(builder *b, value *x, int64_t start, int64_t end);
 value *emit_size_of_axis(builder *b, value *x, int axis);                     /* of shape [1] */
 value *emit_reshape(builder *b, value *x, value *shape);                      /* 0 is a size */
 value *emit_reshape_to(builder *b, value *x, const int64_t *shape, int rank); /* 0 copies */
+value *emit_reshape_last(builder *b, value *x, value *sizes); /* the last axis as several */
 value *emit_squeeze(builder *b, value *x, int axis);
 value *emit_unsqueeze(builder *b, value *x, int axis);
 value *emit_transpose(builder *b, value *x, const int *order, int rank);

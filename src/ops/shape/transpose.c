@@ -1,4 +1,4 @@
-/* The views that permute axes. */
+#include "ops/shape/transpose.h"
 #include "ops/shape/shape.h"
 
 static status transpose_order(const transpose_attrs *attrs, int rank, int order[MAX_RANK]) {
@@ -33,7 +33,7 @@ status permutation_of(const node *n, int rank, int order[MAX_RANK]) {
                                   : move_order(n->attrs, rank, order);
 }
 
-static status infer_permuted(inference *c) {
+status infer_permuted(inference *c) {
     const fact *x = c->in[0];
     if (x->rank == RANK_UNKNOWN) {
         int rank = c->node->op == &op_transpose ? ((const transpose_attrs *)c->attrs)->rank : 0;
@@ -54,7 +54,7 @@ static status infer_permuted(inference *c) {
     return SPRAT_OK;
 }
 
-static void arrange_permuted(step *s) {
+void arrange_permuted(step *s) {
     int order[MAX_RANK] = {0};
     permutation_of(s->node, s->in->rank, order);
     for (int axis = 0; axis < s->in->rank; axis++) {
@@ -62,7 +62,7 @@ static void arrange_permuted(step *s) {
     }
 }
 
-static int map_permuted_axis(const inference *c, int input, int axis, int output) {
+int map_permuted_axis(const inference *c, int input, int axis, int output) {
     int order[MAX_RANK] = {0};
     permutation_of(c->node, c->in[input]->rank, order);
     for (int target = 0; target < c->out[output].rank; target++) {
@@ -86,27 +86,10 @@ const op op_transpose = {
     .map_axis = map_permuted_axis,
 };
 
-const op op_move_axis = {
-    .name = "move_axis",
-    .flags = OP_VIEW,
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .outputs = 1,
-    .attrs_size = sizeof(move_axis_attrs),
-    .fields = (const field[]){FIELD(move_axis_attrs, from), FIELD(move_axis_attrs, to), {0}},
-    .infer = infer_permuted,
-    .arrange = arrange_permuted,
-    .map_axis = map_permuted_axis,
-};
-
 value *emit_transpose(builder *b, value *x, const int *order, int rank) {
     transpose_attrs attrs = {.rank = rank};
     for (int axis = 0; axis < rank && axis < MAX_RANK; axis++) {
         attrs.order[axis] = order[axis];
     }
     return emit(b, &op_transpose, &attrs, INPUTS(x));
-}
-
-value *emit_move_axis(builder *b, value *x, int from, int to) {
-    return emit(b, &op_move_axis, &(move_axis_attrs){from, to}, INPUTS(x));
 }

@@ -161,15 +161,15 @@ static status prepare_ngrams(step *s, arena *plan) {
     return trie_of(s->node, (const trie **)&s->params);
 }
 
-typedef struct tally {
+typedef struct ngram_counts {
     int32_t *columns;
     float *counts;
     uint32_t size;
     /* Where each column stands in the list. A stale entry gives itself away, so none is cleared. */
     uint32_t *places;
-} tally;
+} ngram_counts;
 
-static void count_column(tally *t, int32_t column) {
+static void count_column(ngram_counts *t, int32_t column) {
     if (column == NO_COLUMN) {
         return;
     }
@@ -182,7 +182,7 @@ static void count_column(tally *t, int32_t column) {
     t->counts[place]++;
 }
 
-static void count_row(const step *s, const int64_t *tokens, int64_t length, tally *found) {
+static void count_row(const step *s, const int64_t *tokens, int64_t length, ngram_counts *found) {
     enum { SHORT_SEARCH = 16 };
     const trie *t = s->params;
     int64_t most_skipped = ((const ngrams_attrs *)s->attrs)->most_skipped;
@@ -216,8 +216,8 @@ static void ngrams_range(void *context, int64_t begin, int64_t end, int worker) 
     int64_t length = s->in->shape[s->in->rank - 1], room = s->out->shape[s->out->rank - 1];
     uint32_t *places = (uint32_t *)s->scratch + worker * ((const ngrams_attrs *)s->attrs)->width;
     for (int64_t row = begin; row < end; row++) {
-        tally found = {(int32_t *)s->out[0].data + row * room, (float *)s->out[1].data + row * room,
-                       0, places};
+        ngram_counts found = {(int32_t *)s->out[0].data + row * room,
+                              (float *)s->out[1].data + row * room, 0, places};
         count_row(s, (const int64_t *)s->in->data + row * length, length, &found);
         for (int64_t i = found.size; i < room; i++) {
             found.columns[i] = NO_COLUMN;

@@ -142,16 +142,16 @@ status patterns_of(tensor *sources, bool whole, const pattern_set **result) {
                          (const void **)result);
 }
 
-typedef struct allowance {
+typedef struct match_budget {
     int64_t left;
     size_t position; /* at the last callout */
-} allowance;
+} match_budget;
 
 struct matcher {
     const pattern_set *set;
     pcre2_match_context *context;
     pcre2_match_data *data;
-    allowance backtracking, stepping, *current;
+    match_budget backtracking, stepping, *current;
     int64_t unreported; /* steps that the watch has yet to hear of */
 };
 
@@ -166,7 +166,7 @@ static void leave_in_heap(void *block, void *heap) {
 /* A repeat of one character runs with no callout, so the distance that it covers counts too. */
 static int count_work(pcre2_callout_block *callout, void *context) {
     matcher *m = context;
-    allowance *a = m->current;
+    match_budget *a = m->current;
     size_t now = callout->current_position;
     int64_t steps = 1 + (int64_t)(now > a->position ? now - a->position : 0);
     a->left -= steps;

@@ -14,7 +14,7 @@ static const char *const SCRIPT = PCRE2_MAJOR > 10 || PCRE2_MINOR >= 40 ? "sc:" 
 
 typedef enum item_kind { NOTHING, CHARACTER, ASSERTION, GROUP } item_kind;
 
-typedef struct parser {
+typedef struct pattern_parser {
     const char *at, *end;
     translation *result;
     text item; /* the latest, held back for a repeat that may follow */
@@ -22,24 +22,24 @@ typedef struct parser {
     bool repeated; /* anything so far */
     int depth;
     bool caseless[DEEPEST_GROUP + 1];
-} parser;
+} pattern_parser;
 
 static status invalid(const char *why) {
     return fail(SPRAT_ERROR_MODEL, "%s", why);
 }
 
-static bool next_is(const parser *p, const char *word) {
+static bool next_is(const pattern_parser *p, const char *word) {
     return (size_t)(p->end - p->at) >= strlen(word) && memcmp(p->at, word, strlen(word)) == 0;
 }
 
-static bool take(parser *p, const char *word) {
+static bool take(pattern_parser *p, const char *word) {
     bool found = next_is(p, word);
     p->at += found ? strlen(word) : 0;
     return found;
 }
 
 /* Takes the next byte if it is in `set`, and gives its place there; else -1. */
-static int take_one_of(parser *p, const char *set) {
+static int take_one_of(pattern_parser *p, const char *set) {
     const char *found = p->at < p->end && *p->at ? strchr(set, *p->at) : NULL;
     p->at += found != NULL;
     return found ? (int)(found - set) : -1;
@@ -49,7 +49,7 @@ static bool is_alphanumeric(uint32_t c) {
     return c - '0' < 10 || (c | 0x20) - 'a' < 26;
 }
 
-static sprat_string take_name(parser *p) {
+static sprat_string take_name(pattern_parser *p) {
     const char *start = p->at;
     while (p->at < p->end && (is_alphanumeric((uint8_t)*p->at) || *p->at == '_' || *p->at & 0x80)) {
         p->at++;
@@ -57,7 +57,7 @@ static sprat_string take_name(parser *p) {
     return (sprat_string){start, (size_t)(p->at - start)};
 }
 
-static void start_item(parser *p, item_kind kind, const char *opening) {
+static void start_item(pattern_parser *p, item_kind kind, const char *opening) {
     text_append(&p->result->pattern, text_string(&p->item), p->item.size);
     p->item.size = 0;
     p->kind = kind;
@@ -67,7 +67,7 @@ static void start_item(parser *p, item_kind kind, const char *opening) {
 /* ---- Characters ---- */
 
 /* Gives the number of digits, which is at most `most`. A number past any character stays so. */
-static int take_digits(parser *p, const char *digits, int most, uint32_t *number) {
+static int take_digits(pattern_parser *p, const char *digits, int most, uint32_t *number) {
     int count = 0;
     *number = 0;
     for (int digit; count < most && (digit = take_one_of(p, digits)) >= 0; count++) {
@@ -77,20 +77,20 @@ static int take_digits(parser *p, const char *digits, int most, uint32_t *number
     return count;
 }
 
-static status take_hexadecimal(parser *p, uint32_t *c) {
+static status take_hexadecimal(pattern_parser *p, uint32_t *c) {
     bool braced = take(p, "{");
     int count = take_digits(p, "0123456789abcdefABCDEF", braced ? INT32_MAX : 2, c);
     bool valid = braced ? count > 0 && *c <= LAST_CHARACTER && take(p, "}") : count == 2;
     return valid ? SPRAT_OK : invalid("\\x needs two hexadecimal digits, or a character in braces");
 }
 
-static status take_plain(parser *p, uint32_t *c) {
+static status take_plain(pattern_parser *p, uint32_t *c) {
     size_t size = p->at < p->end ? utf8_decode((const uint8_t *)p->at, p->end - p->at, c) : 0;
     p->at += size;
     return size ? SPRAT_OK : invalid(p->at < p->end ? "it is not UTF-8" : "it ends too soon");
 }
 
-static status take_character(parser *p, uint32_t *c) {
+static status take_character(pattern_parser *p, uint32_t *c) {
     if (!take(p, "\\")) {
         return take_plain(p, c);
     }
@@ -113,18 +113,18 @@ static status take_character(parser *p, uint32_t *c) {
     return *c < 0x80 && !is_alphanumeric(*c) ? SPRAT_OK : invalid("RE2 has no such escape");
 }
 
-static void write_character(parser *p, uint32_t c) {
+static void write_character(pattern_parser *p, uint32_t c) {
     text_format(&p->item, "\\x{%x}", c);
 }
 
 /* ---- Classes ---- */
 
 /* Several members, which need brackets around them if they have none. */
-static void write_members(parser *p, const char *members, bool bracketed) {
+static void write_members(pattern_parser *p, const char *members, bool bracketed) {
     text_format(&p->item, bracketed ? "%s" : "[%s]", members);
 }
 
-static status take_property(parser *p, bool negated, bool bracketed) {
+static status take_property(pattern_parser *p, bool negated, bool bracketed) {
     sprat_string name = {p->at, 1};
     if (take(p, "{")) {
         negated ^= take(p, "^");
@@ -151,12 +151,12 @@ static status take_property(parser *p, bool negated, bool bracketed) {
     return SPRAT_OK;
 }
 
-static bool next_is_named_class(const parser *p) {
-    parser ahead = {p->at, p->end};
+static bool next_is_named_class(const pattern_parser *p) {
+    pattern_parser ahead = {p->at, p->end};
     return take(&ahead, "\\") && take_one_of(&ahead, "dDsSwWpP") >= 0;
 }
 
-static status take_named_class(parser *p, bool bracketed) {
+static status take_named_class(pattern_parser *p, bool bracketed) {
     char letter = p->at[1];
     p->at += 2;
     if (letter == 'p' || letter == 'P') {
@@ -173,7 +173,7 @@ static status take_named_class(parser *p, bool bracketed) {
 }
 
 /* PCRE2 checks the name of "[:name:]". */
-static bool take_posix_class(parser *p) {
+static bool take_posix_class(pattern_parser *p) {
     const char *start = p->at;
     bool opens = take(p, "[:^") || take(p, "[:");
     if (opens && take_name(p).size > 0 && take(p, ":]")) {
@@ -184,7 +184,7 @@ static bool take_posix_class(parser *p) {
     return false;
 }
 
-static status take_range(parser *p) {
+static status take_range(pattern_parser *p) {
     uint32_t c = 0;
     TRY(take_character(p, &c));
     write_character(p, c);
@@ -196,7 +196,7 @@ static status take_range(parser *p) {
     return SPRAT_OK;
 }
 
-static status take_class(parser *p) {
+static status take_class(pattern_parser *p) {
     start_item(p, CHARACTER, take(p, "^") ? "[^" : "[");
     do {
         if (!take_posix_class(p)) {
@@ -209,7 +209,7 @@ static status take_class(parser *p) {
 
 /* ---- Groups ---- */
 
-static status open_group(parser *p) {
+static status open_group(pattern_parser *p) {
     if (p->depth == DEEPEST_GROUP) {
         return fail(SPRAT_ERROR_LIMIT, "groups are nested more than %d deep", DEEPEST_GROUP);
     }
@@ -219,7 +219,7 @@ static status open_group(parser *p) {
     return SPRAT_OK;
 }
 
-static status take_flags(parser *p) {
+static status take_flags(pattern_parser *p) {
     const char *start = p->at;
     bool caseless = p->caseless[p->depth], clears = false;
     for (int flag; (flag = take_one_of(p, clears ? "imsU" : "imsU-")) >= 0;) {
@@ -240,7 +240,7 @@ static status take_flags(parser *p) {
 }
 
 /* No group captures, since only the whole match is read. */
-static status take_group_start(parser *p) {
+static status take_group_start(pattern_parser *p) {
     start_item(p, NOTHING, "(?");
     p->result->offers_choice = true;
     if (take(p, "?P<") || take(p, "?<")) {
@@ -252,7 +252,7 @@ static status take_group_start(parser *p) {
 
 /* ---- Repeats ---- */
 
-static bool take_count(parser *p, int *count) {
+static bool take_count(pattern_parser *p, int *count) {
     bool zero = next_is(p, "0");
     uint32_t number = 0;
     int digits = take_digits(p, "0123456789", 9, &number);
@@ -261,7 +261,7 @@ static bool take_count(parser *p, int *count) {
 }
 
 /* Braces that hold anything else are plain characters. */
-static bool take_bounds(parser *p, int *least, int *most) {
+static bool take_bounds(pattern_parser *p, int *least, int *most) {
     int sign = take_one_of(p, "*+?");
     if (sign >= 0) {
         *least = sign == 1;
@@ -280,7 +280,7 @@ static bool take_bounds(parser *p, int *least, int *most) {
     return false;
 }
 
-static status repeat_item(parser *p, int least, int most) {
+static status repeat_item(pattern_parser *p, int least, int most) {
     if (p->kind == NOTHING) {
         return invalid("there is nothing to repeat");
     }
@@ -310,7 +310,7 @@ static status repeat_item(parser *p, int least, int most) {
 
 /* ---- The pattern ---- */
 
-static status take_quoted(parser *p) {
+static status take_quoted(pattern_parser *p) {
     while (p->at < p->end && !take(p, "\\E")) {
         uint32_t c = 0;
         TRY(take_plain(p, &c));
@@ -320,7 +320,7 @@ static status take_quoted(parser *p) {
     return SPRAT_OK;
 }
 
-static bool take_symbol(parser *p) {
+static bool take_symbol(pattern_parser *p) {
     static const struct {
         const char *word;
         item_kind kind;
@@ -336,7 +336,7 @@ static bool take_symbol(parser *p) {
     return false;
 }
 
-static status take_item(parser *p) {
+static status take_item(pattern_parser *p) {
     int least = 0, most = 0;
     if (take_symbol(p)) {
         return SPRAT_OK;
@@ -369,7 +369,7 @@ static status take_item(parser *p) {
 
 status translate_re2(sprat_string source, translation *result) {
     const char *start = source.size ? source.data : "";
-    parser p = {start, start + source.size, result};
+    pattern_parser p = {start, start + source.size, result};
     result->unicode = take(&p, "(?u)");
     status parsed = SPRAT_OK;
     while (p.at < p.end && parsed == SPRAT_OK) {

@@ -15,49 +15,50 @@ enum { WIDEST_BAND = 1 << 16, DEEPEST = 64, MOST_VISITS = 2000, MOST_TIGHTENING 
 /* A score this low has no weight in a softmax. Exporters mask with it, or with less. */
 static const double HIDDEN = -1e4;
 
-typedef struct span {
+typedef struct linear_bounds {
     double slope, low, high;
     bool natural; /* a whole number that is not negative */
-} span;
+} linear_bounds;
 
-static const span anything = {0, -INFINITY, INFINITY};
+static const linear_bounds anything = {0, -INFINITY, INFINITY};
 
-static span exactly(double x) {
-    return isnan(x) ? anything : (span){0, x, x, x >= 0 && x == floor(x)};
+static linear_bounds exactly(double x) {
+    return isnan(x) ? anything : (linear_bounds){0, x, x, x >= 0 && x == floor(x)};
 }
 
-static bool is_point(span x) {
+static bool is_point(linear_bounds x) {
     return x.slope == 0 && x.low == x.high;
 }
 
-static span truth(bool surely, bool surely_not) {
-    return (span){0, surely, !surely_not, true};
+static linear_bounds truth(bool surely, bool surely_not) {
+    return (linear_bounds){0, surely, !surely_not, true};
 }
 
-static span sum_of_spans(span a, span b) {
-    span sum = {a.slope + b.slope, a.low + b.low, a.high + b.high, a.natural && b.natural};
+static linear_bounds sum_of_spans(linear_bounds a, linear_bounds b) {
+    linear_bounds sum = {a.slope + b.slope, a.low + b.low, a.high + b.high, a.natural && b.natural};
     return isnan(sum.low) || isnan(sum.high) ? anything : sum;
 }
 
-static span scaled(span x, double factor) {
+static linear_bounds scaled(linear_bounds x, double factor) {
     if (factor == 0 || (is_point(x) && x.low == 0)) {
         return exactly(0);
     }
-    span y = {x.slope == 0 ? 0 : x.slope * factor, (factor > 0 ? x.low : x.high) * factor,
-              (factor > 0 ? x.high : x.low) * factor, x.natural && exactly(factor).natural};
+    linear_bounds y = {x.slope == 0 ? 0 : x.slope * factor, (factor > 0 ? x.low : x.high) * factor,
+                       (factor > 0 ? x.high : x.low) * factor,
+                       x.natural && exactly(factor).natural};
     return isnan(y.low) || isnan(y.high) ? anything : y;
 }
 
 /* Rounds down, or else towards zero where the sign is not known. */
-static span made_whole(span x, bool down, bool natural) {
+static linear_bounds made_whole(linear_bounds x, bool down, bool natural) {
     if (down && x.slope == floor(x.slope)) {
-        return (span){x.slope, floor(x.low), floor(x.high), natural};
+        return (linear_bounds){x.slope, floor(x.low), floor(x.high), natural};
     }
-    return (span){x.slope, x.low - 1, down ? x.high : x.high + 1, natural};
+    return (linear_bounds){x.slope, x.low - 1, down ? x.high : x.high + 1, natural};
 }
 
-static span compared(binary_kind kind, span a, span b) {
-    span gap = sum_of_spans(a, scaled(b, -1));
+static linear_bounds compared(binary_kind kind, linear_bounds a, linear_bounds b) {
+    linear_bounds gap = sum_of_spans(a, scaled(b, -1));
     gap = gap.slope == 0 ? gap : anything;
     bool equal = gap.low == 0 && gap.high == 0, unequal = gap.low > 0 || gap.high < 0;
     switch (kind) {
@@ -76,7 +77,7 @@ static span compared(binary_kind kind, span a, span b) {
     }
 }
 
-static span binary_span(binary_kind kind, dtype type, span a, span b) {
+static linear_bounds binary_span(binary_kind kind, dtype type, linear_bounds a, linear_bounds b) {
     bool level = a.slope == 0 && b.slope == 0, real = dtype_is_float(type);
     if (kind >= BINARY_EQUAL) {
         return compared(kind, a, b);
@@ -91,25 +92,25 @@ static span binary_span(binary_kind kind, dtype type, span a, span b) {
         return is_point(a) ? scaled(b, a.low) : scaled(a, b.low);
     }
     if (kind == BINARY_DIV && is_point(b) && b.low > 0) {
-        span ratio = {a.slope / b.low, a.low / b.low, a.high / b.low};
+        linear_bounds ratio = {a.slope / b.low, a.low / b.low, a.high / b.low};
         return real ? ratio : made_whole(ratio, a.natural, a.natural);
     }
     if ((kind == BINARY_MOD || (kind == BINARY_FMOD && a.natural)) && is_point(b) && b.low > 0 &&
         !real) {
         bool known = a.low == a.high && fmod(a.slope, b.low) == 0;
         return known ? exactly(a.low - floor(a.low / b.low) * b.low)
-                     : (span){0, 0, b.low - 1, true};
+                     : (linear_bounds){0, 0, b.low - 1, true};
     }
     if (level && (kind == BINARY_MIN || (kind == BINARY_AND && type == SPRAT_BOOL))) {
-        return (span){0, fmin(a.low, b.low), fmin(a.high, b.high)};
+        return (linear_bounds){0, fmin(a.low, b.low), fmin(a.high, b.high)};
     }
     if (level && (kind == BINARY_MAX || (kind == BINARY_OR && type == SPRAT_BOOL))) {
-        return (span){0, fmax(a.low, b.low), fmax(a.high, b.high)};
+        return (linear_bounds){0, fmax(a.low, b.low), fmax(a.high, b.high)};
     }
     return anything;
 }
 
-static span unary_span(unary_kind kind, dtype type, span x) {
+static linear_bounds unary_span(unary_kind kind, dtype type, linear_bounds x) {
     if (kind == UNARY_NEGATE) {
         return scaled(x, -1);
     }
@@ -120,12 +121,12 @@ static span unary_span(unary_kind kind, dtype type, span x) {
         return truth(x.high <= 0, x.low > 0);
     }
     if (kind == UNARY_ABS && x.slope == 0) {
-        return (span){0, fmax(fmax(x.low, -x.high), 0), fmax(x.high, -x.low)};
+        return (linear_bounds){0, fmax(fmax(x.low, -x.high), 0), fmax(x.high, -x.low)};
     }
     return kind == UNARY_EXP && x.slope == 0 && x.high <= HIDDEN ? exactly(0) : anything;
 }
 
-static span cast_span(dtype from, dtype to, span x) {
+static linear_bounds cast_span(dtype from, dtype to, linear_bounds x) {
     if (to == SPRAT_BOOL) {
         return compared(BINARY_NOT_EQUAL, x, exactly(0));
     }
@@ -138,11 +139,11 @@ static span cast_span(dtype from, dtype to, span x) {
     return dtype_is_float(from) ? made_whole(x, x.low >= 0 && x.slope >= 0, false) : x;
 }
 
-static span either(span condition, span a, span b) {
+static linear_bounds either(linear_bounds condition, linear_bounds a, linear_bounds b) {
     if (is_point(condition)) {
         return condition.low != 0 ? a : b;
     }
-    return a.slope == b.slope ? (span){a.slope, fmin(a.low, b.low), fmax(a.high, b.high)}
+    return a.slope == b.slope ? (linear_bounds){a.slope, fmin(a.low, b.low), fmax(a.high, b.high)}
                               : anything;
 }
 
@@ -152,10 +153,10 @@ int softmax_axis(const node *n) {
                                 : AXIS_NONE;
 }
 
-place input_place(pulser *p, const node *n, int input, place result) {
+pair_axes input_place(pulser *p, const node *n, int input, pair_axes result) {
     const track *x = track_of(p, n->inputs[input]);
     int axes[] = {x->axis, x->second_axis};
-    place found = {AXIS_NONE, AXIS_NONE};
+    pair_axes found = {AXIS_NONE, AXIS_NONE};
     for (int i = 0; i < (x->pairs ? 2 : x->kind == TRACK_STREAM); i++) {
         int target = axes[i] == softmax_axis(n) ? axes[i] : node_map_axis(n, input, axes[i], 0);
         found.row = target != AXIS_NONE && target == result.row ? axes[i] : found.row;
@@ -166,19 +167,19 @@ place input_place(pulser *p, const node *n, int input, place result) {
 
 typedef struct question {
     pulser *pulser;
-    span row, column;
+    linear_bounds row, column;
     int visits;
     bool spoiled; /* a softmax sees these pairs, or the graph is too large to tell */
 } question;
 
-static span span_of(question *q, const value *v, place where, int depth);
+static linear_bounds span_of(question *q, const value *v, pair_axes where, int depth);
 
-static span span_of_result(question *q, const node *n, place where, int depth) {
-    span x[3] = {anything, anything, anything};
+static linear_bounds span_of_result(question *q, const node *n, pair_axes where, int depth) {
+    linear_bounds x[3] = {anything, anything, anything};
     for (int i = 0; i < n->input_count; i++) {
-        span own = n->inputs[i]
-                       ? span_of(q, n->inputs[i], input_place(q->pulser, n, i, where), depth)
-                       : anything;
+        linear_bounds own =
+            n->inputs[i] ? span_of(q, n->inputs[i], input_place(q->pulser, n, i, where), depth)
+                         : anything;
         x[i < 3 ? i : 2] = own;
     }
     dtype type = node_input_fact(n, 0)->type;
@@ -203,11 +204,11 @@ static span span_of_result(question *q, const node *n, place where, int depth) {
     return n->op == &op_where ? either(x[0], x[1], x[2]) : n->op->flags & OP_VIEW ? x[0] : anything;
 }
 
-static span span_of(question *q, const value *v, place where, int depth) {
+static linear_bounds span_of(question *q, const value *v, pair_axes where, int depth) {
     double number = 0;
     const track *t = track_of(q->pulser, v);
     const node *n = v->producer;
-    span whatever = v->fact.type == SPRAT_BOOL ? truth(false, false) : anything;
+    linear_bounds whatever = v->fact.type == SPRAT_BOOL ? truth(false, false) : anything;
     if (fact_scalar(&v->fact, &number)) {
         return exactly(number);
     }
@@ -224,29 +225,29 @@ static span span_of(question *q, const value *v, place where, int depth) {
     if (n->op == &op_range && t->kind != TRACK_STREAM) {
         return whatever;
     }
-    span result = span_of_result(q, n, where, depth + 1);
+    linear_bounds result = span_of_result(q, n, where, depth + 1);
     return v->fact.type == SPRAT_BOOL && (result.low < 0 || result.high > 1) ? whatever : result;
 }
 
 typedef struct search {
     pulser *pulser;
     const value *value;
-    place where;
+    pair_axes where;
     double nothing;
 } search;
 
-static bool is_nothing(const search *s, span row, span column) {
+static bool is_nothing(const search *s, linear_bounds row, linear_bounds column) {
     question q = {s->pulser, row, column};
-    span x = span_of(&q, s->value, s->where, 0);
+    linear_bounds x = span_of(&q, s->value, s->where, 0);
     return !q.spoiled && x.slope == 0 &&
            (s->nothing == 0 ? x.low == 0 && x.high == 0 : x.high <= HIDDEN);
 }
 
 static bool is_nothing_beyond(const search *s, int64_t distance, int direction) {
     double edge = (double)(distance + 1);
-    span column =
-        direction > 0 ? (span){1, edge, INFINITY, true} : (span){1, -INFINITY, -edge, true};
-    return is_nothing(s, (span){1, 0, 0, true}, column);
+    linear_bounds column = direction > 0 ? (linear_bounds){1, edge, INFINITY, true}
+                                         : (linear_bounds){1, -INFINITY, -edge, true};
+    return is_nothing(s, (linear_bounds){1, 0, 0, true}, column);
 }
 
 /* How far from the diagonal anything lies, on one side; -1 if there is no telling. */
@@ -268,8 +269,8 @@ static int64_t aligned_reach(const search *s, int64_t pulse, int64_t reach, int 
         double column = (double)(direction > 0 ? pulse - 1 + reach : -reach);
         for (int64_t row = 0; row < pulse; row++) {
             if (watch_stops(NODE_WORK) ||
-                !is_nothing(s, (span){(double)pulse, (double)row, (double)row, true},
-                            (span){(double)pulse, column, column, true})) {
+                !is_nothing(s, (linear_bounds){(double)pulse, (double)row, (double)row, true},
+                            (linear_bounds){(double)pulse, column, column, true})) {
                 return reach;
             }
         }
@@ -277,15 +278,16 @@ static int64_t aligned_reach(const search *s, int64_t pulse, int64_t reach, int 
     return reach;
 }
 
-bool find_band(pulser *p, const value *v, place where, double nothing, int64_t row_delay,
-               int64_t column_delay, band *result) {
+bool find_band(pulser *p, const value *v, pair_axes where, double nothing, int64_t row_delay,
+               int64_t column_delay, frame_band *result) {
     search s = {p, v, where, nothing};
     int64_t pulse = track_of(p, v)->pulse, behind = reach_of(&s, -1), ahead = reach_of(&s, 1);
     if (behind < 0 || ahead < 0) {
         return false;
     }
-    band loose = {max_i64(row_delay, column_delay + ahead), behind, ahead};
-    band aligned = {0, aligned_reach(&s, pulse, behind, -1), aligned_reach(&s, pulse, ahead, 1)};
+    frame_band loose = {max_i64(row_delay, column_delay + ahead), behind, ahead};
+    frame_band aligned = {0, aligned_reach(&s, pulse, behind, -1),
+                          aligned_reach(&s, pulse, ahead, 1)};
     aligned.delay = round_up(max_i64(row_delay, column_delay + aligned.ahead), pulse);
     *result = aligned.delay <= loose.delay ? aligned : loose;
     return true;

@@ -47,18 +47,18 @@ status timeline_of(const graph *g, dim length, timeline *result) {
                : fail(SPRAT_ERROR_LIMIT, "the model's strides need a pulse of over 2^24 frames");
 }
 
-typedef struct binding {
+typedef struct length_binding {
     dim symbol;
     int64_t number;
-} binding;
+} length_binding;
 
 static dim bind(void *context, dim symbol) {
-    const binding *b = context;
+    const length_binding *b = context;
     return dim_equal(symbol, b->symbol) ? dim_of(b->number) : dim_unknown();
 }
 
 bool size_at(const timeline *t, dim size, int64_t length, int64_t *result) {
-    dim number = dim_substitute(size, bind, &(binding){t->length, length});
+    dim number = dim_substitute(size, bind, &(length_binding){t->length, length});
     *result = number.value;
     return dim_is_fixed(number);
 }
@@ -143,7 +143,7 @@ static value *emit_atom(builder *b, const atom *a, value *length) {
 value *emit_size(builder *b, dim size, value *length) {
     value *total = NULL;
     for (int i = 0; size.formula && i < size.formula->count; i++) {
-        const term *t = &size.formula->terms[i];
+        const monomial *t = &size.formula->terms[i];
         value *product = emit_i64(b, t->coefficient);
         for (int j = 0; j < MAX_FACTORS && t->factors[j]; j++) {
             product = emit_binary(b, BINARY_MUL, emit_atom(b, t->factors[j], length), product);

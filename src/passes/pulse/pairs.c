@@ -38,7 +38,7 @@ static bool starts_or_continues_pairs(pulser *p, const node *n) {
     }
     for (int i = 0; found == 2 && i < n->input_count; i++) {
         const track *x = input_track(p, i);
-        place own = input_place(p, n, i, (place){y.axis, y.second_axis});
+        pair_axes own = input_place(p, n, i, (pair_axes){y.axis, y.second_axis});
         int placed = (own.row != AXIS_NONE) + (own.column != AXIS_NONE);
         if (x->pairs                  ? placed != 2
             : x->kind == TRACK_STREAM ? placed != 1 || x->outer != 1
@@ -59,17 +59,17 @@ typedef struct region {
     pulser *pulser;
     struct {
         const value *original;
-        place where;
+        pair_axes where;
         value *copy;
     } members[MOST_NODES];
     int count;
     int64_t delays[2]; /* of the latest stream among the rows, and among the columns */
-    band band;
+    frame_band band;
     int64_t pulse;
     dim columns; /* how many the whole signal has */
 } region;
 
-static int find_member(const region *r, const value *v, place where) {
+static int find_member(const region *r, const value *v, pair_axes where) {
     int index = 0;
     while (index < r->count &&
            (r->members[index].original != v || r->members[index].where.row != where.row)) {
@@ -79,7 +79,7 @@ static int find_member(const region *r, const value *v, place where) {
 }
 
 /* Lists what `v` needs before `v` itself. */
-static bool survey(region *r, const value *v, place where, int depth) {
+static bool survey(region *r, const value *v, pair_axes where, int depth) {
     track *t = track_of(r->pulser, v);
     if (t->kind == TRACK_STREAM) {
         int side = where.column != AXIS_NONE;
@@ -109,7 +109,7 @@ static value *emit_only_real_columns(region *r, value *v, int axis, double fill)
                        emit_scalar(&r->pulser->b, v->fact.type, fill));
 }
 
-static value *operand(region *r, const value *v, place where) {
+static value *operand(region *r, const value *v, pair_axes where) {
     const track *t = track_of(r->pulser, v);
     if (t->pairs) {
         return r->members[find_member(r, v, where)].copy;
@@ -124,7 +124,7 @@ static value *operand(region *r, const value *v, place where) {
                       r->band.behind + r->band.ahead);
 }
 
-static value *copy_member(region *r, const node *n, place where) {
+static value *copy_member(region *r, const node *n, pair_axes where) {
     pulser *p = r->pulser;
     const fact *f = &n->outputs[0]->fact;
     int64_t shape[MAX_RANK];
@@ -164,7 +164,8 @@ static bool pulse_sum_of_pairs(pulser *p, const node *n) {
         return false;
     }
     bool first_stays = node_map_axis(n, input, x->axis, 0) != AXIS_NONE;
-    place where = first_stays ? (place){x->axis, x->second_axis} : (place){x->second_axis, x->axis};
+    pair_axes where =
+        first_stays ? (pair_axes){x->axis, x->second_axis} : (pair_axes){x->second_axis, x->axis};
     int axis = node_map_axis(n, input, where.row, 0);
     bool has_values = other->kind == TRACK_STREAM;
     if (axis == AXIS_NONE || has_values != (n->op == &op_matmul) ||
@@ -173,7 +174,7 @@ static bool pulse_sum_of_pairs(pulser *p, const node *n) {
         return false;
     }
     const value *pairs = n->inputs[input], *values = n->inputs[1 - input];
-    place along = {AXIS_NONE, other->axis};
+    pair_axes along = {AXIS_NONE, other->axis};
     region r = {p, .pulse = x->pulse, .columns = pairs->fact.shape[where.column]};
     if (!survey(&r, pairs, where, 0) || !survey(&r, values, along, 0) ||
         !find_band(p, pairs, where, nothing, r.delays[0], r.delays[1], &r.band)) {

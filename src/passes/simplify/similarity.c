@@ -1,5 +1,5 @@
 /* The largest of a matrix product's rows or columns, without the product. */
-#include "ops/math/similarity.h"
+#include "ops/math/best_similarity.h"
 
 #include "ops/math/elementwise.h"
 #include "ops/math/matmul.h"

@@ -4,23 +4,23 @@
 #include "passes/simplify/rules.h"
 
 /* An axis of a value that has a given size. */
-typedef struct origin {
+typedef struct size_source {
     value *value;
     int axis;
-} origin;
+} size_source;
 
-static origin origin_in(value *v, dim size) {
+static size_source origin_in(value *v, dim size) {
     for (int axis = 0; v && axis < v->fact.rank; axis++) {
         if (dim_equal(v->fact.shape[axis], size)) {
-            return (origin){v, axis};
+            return (size_source){v, axis};
         }
     }
-    return (origin){0};
+    return (size_source){0};
 }
 
-static origin origin_in_inputs(const graph *g, dim size) {
+static size_source origin_in_inputs(const graph *g, dim size) {
     enum { MOST_SEARCHED = 256 };
-    origin found = {0};
+    size_source found = {0};
     for (size_t i = 0; i < g->inputs.count && i < MOST_SEARCHED && !found.value; i++) {
         found = origin_in(g->inputs.items[i].value, size);
     }
@@ -28,12 +28,12 @@ static origin origin_in_inputs(const graph *g, dim size) {
 }
 
 /* The earliest value nearby that has the size. */
-static origin origin_upstream(value *v, dim size) {
+static size_source origin_upstream(value *v, dim size) {
     enum { MOST_STEPS = 64 };
-    origin found = origin_in(v, size);
+    size_source found = origin_in(v, size);
     for (int i = 0; i < MOST_STEPS && found.value && found.value->producer; i++) {
         const node *n = found.value->producer;
-        origin earlier = {0};
+        size_source earlier = {0};
         for (int input = 0; input < n->input_count && !earlier.value; input++) {
             earlier = origin_in(n->inputs[input], size);
         }
@@ -45,14 +45,14 @@ static origin origin_upstream(value *v, dim size) {
     return found;
 }
 
-static bool reads_origin(const value *v, origin o) {
+static bool reads_origin(const value *v, size_source o) {
     const node *n = value_from(v, &op_shape);
     const shape_attrs *attrs = n ? n->attrs : NULL;
     return n && n->inputs[0] == o.value && attrs->start == o.axis && attrs->end == o.axis + 1;
 }
 
 /* Whether `v` already is what rebuild() would make. */
-static bool is_rebuilt(const value *v, const origin *origins, int count) {
+static bool is_rebuilt(const value *v, const size_source *origins, int count) {
     if (v->fact.rank == 0) {
         const node *squeeze = value_from(v, &op_squeeze);
         return squeeze && reads_origin(squeeze->inputs[0], origins[0]);
@@ -70,7 +70,7 @@ static bool is_rebuilt(const value *v, const origin *origins, int count) {
     return true;
 }
 
-static value *rebuild(builder *b, const fact *f, const origin *origins, int count) {
+static value *rebuild(builder *b, const fact *f, const size_source *origins, int count) {
     value *pieces[MAX_RANK] = {0};
     for (int i = 0; i < count; i++) {
         pieces[i] = origins[i].value ? emit_size_of_axis(b, origins[i].value, origins[i].axis)
@@ -89,7 +89,7 @@ static void read_sizes_at_their_origin(builder *b, node *n) {
         return;
     }
     int count = (int)fact_count(&v->fact).value;
-    origin origins[MAX_RANK] = {0};
+    size_source origins[MAX_RANK] = {0};
     bool symbolic = false;
     for (int i = 0; i < count; i++) {
         dim size = v->fact.items[i];

@@ -6,6 +6,7 @@
 
 #include "formats/nnef/operation.h"
 #include "formats/nnef/tensor_file.h"
+#include "ops/nn/norm.h"
 #include "ops/shape/shape.h"
 
 /* ---- Operands ---- */
@@ -133,6 +134,21 @@ static datum load_select(call *c) {
     common_operands(c, c->arguments + 1, 2, operands + 1);
     align_operands(c, operands, 3);
     return give(c, emit_where(c->b, operands[0], operands[1], operands[2]));
+}
+
+static datum load_batch_norm(call *c) {
+    value *operands[5];
+    common_operands(c, c->arguments, 5, operands);
+    for (int i = 0; i < 5; i++) {
+        operands[i] = emit_widen(c->b, operands[i]);
+    }
+    align_operands(c, operands, 5);
+    batch_norm_parameters p = {.mean = operands[1],
+                               .variance = operands[2],
+                               .bias = operands[3],
+                               .scale = operands[4],
+                               .epsilon = scalar_argument(c, "epsilon")};
+    return give(c, emit_batch_norm(c->b, operands[0], &p));
 }
 
 static datum load_clamp(call *c) {
@@ -373,9 +389,8 @@ const operation elementwise_operations[] = {
     {"tract_core_hard_swish(x) = "
      "sprat_unary(x, kind = 'hard_swish', alpha = 1.0 / 6.0, beta = 0.5)"},
     {"tract_core_pow_const(input, exponent) = pow(input, exponent)"},
-    {"batch_normalization(input, mean, variance, offset, scale, epsilon) -> (y) {"
-     "  gain = div(scale, sqrt(add(variance, epsilon)));"
-     "  y = add(mul(sub(input, mean), gain), offset); }"},
+    {"batch_normalization(input, mean, variance, offset, scale, epsilon)", load_batch_norm, 0,
+     WIDENS},
 
     {"zero_point_linear_quantize(x, zero_point, scale, bits, signed, symmetric = false) -> (y) {"
      "  top = scalar(2 ^ (bits - integer(signed)) - 1);"

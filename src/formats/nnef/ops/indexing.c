@@ -1,6 +1,7 @@
 /* Operations that pick or place elements by index, and those that make indices. */
 #include "formats/nnef/operation.h"
 #include "ops/index/gather.h"
+#include "ops/index/masks.h"
 #include "ops/index/scatter.h"
 #include "ops/math/arithmetic.h"
 #include "ops/math/elementwise.h"
@@ -93,6 +94,28 @@ static bool save_top_k(writer *w, const node *n, const operation *row) {
                       logical_text(!attrs->smallest));
 }
 
+static value *scalar_integer_argument(call *c, const char *name) {
+    return emit_reshape(c->b, typed_argument(c, name, SPRAT_I64),
+                        emit_i64s(c->b, &(int64_t){0}, 0));
+}
+
+static datum load_trilu(call *c) {
+    value *x = tensor_argument(c, "input");
+    return give(
+        c, emit_trilu(c->b, x, scalar_integer_argument(c, "k"), integer_argument(c, "upper") != 0));
+}
+
+static datum load_one_hot(call *c) {
+    value *values[2];
+    common_operands(c, (datum[]){*argument(c, "value_off"), *argument(c, "value_on")}, 2, values);
+    one_hot_parameters p = {.depth = scalar_integer_argument(c, "dim"),
+                            .off = values[0],
+                            .on = values[1],
+                            .axis = axis_argument(c, "axis"),
+                            .wraps = true};
+    return give(c, emit_one_hot(c->b, tensor_argument(c, "input"), &p));
+}
+
 const operation indexing_operations[] = {
     {"gather(input, indices, axis = 0)", load_gather},
     {"tract_core_gather(input, indices, axis)", load_gather, 0, 0, &op_gather, save_gather},
@@ -108,14 +131,7 @@ const operation indexing_operations[] = {
     {"tract_core_topk(input, k, axis, largest) = sprat_top_k("
      "  input, reshape(tract_core_cast(k, 'i64'), [1]), axis = axis, smallest = !largest)",
      NULL, 0, 0, &op_top_k, save_top_k},
-    {"tract_core_trilu(input, k, upper) -> (y) {"
-     "  [rows, columns] = shape_of(input)[-2:];"
-     "  offset = unsqueeze(tract_core_range(0, columns), [0]) - tract_core_range(0, rows);"
-     "  y = sprat_where(ge(offset, k) if upper else le(offset, k), input,"
-     "                  sprat_cast_like(0, input)); }"},
-    {"tract_core_one_hot(input, axis, dim, value_off = 0.0, value_on = 1.0) -> (y) {"
-     "  index = unsqueeze(tract_core_cast(input, 'i64'), [axis]);"
-     "  places = reshape(tract_core_range(0, dim), [1] * axis + [dim]);"
-     "  y = select(select(index < 0, index + dim, index) == places, value_on, value_off); }"},
+    {"tract_core_trilu(input, k, upper)", load_trilu},
+    {"tract_core_one_hot(input, axis, dim, value_off = 0.0, value_on = 1.0)", load_one_hot},
     {0},
 };

@@ -57,7 +57,7 @@ typedef struct tract_vote {
 enum { TEST_MASK = 0xFF, NAN_IS_TRUE = 0x100 };
 
 /* Our tables, with a row of the branches and a leaf for each of tract's nodes. */
-typedef struct forest {
+typedef struct tract_forest {
     const tract_node *nodes;
     int64_t node_count;
     tree_branch *branches;
@@ -65,7 +65,7 @@ typedef struct forest {
     int32_t *leaves;
     LIST(int32_t) targets;
     LIST(float) weights;
-} forest;
+} tract_forest;
 
 static const tensor *table_argument(call *c, const char *name, int64_t columns) {
     const tensor *t = typed_argument(c, name, SPRAT_U32)->constant;
@@ -76,14 +76,14 @@ static const tensor *table_argument(call *c, const char *name, int64_t columns) 
 }
 
 /* One that is out of range stays so, for the operator to refuse. */
-static int32_t link_to(const forest *f, uint32_t row) {
+static int32_t link_to(const tract_forest *f, uint32_t row) {
     if (row >= f->node_count) {
         return INT32_MAX;
     }
     return f->nodes[row].flags & TEST_MASK ? (int32_t)row : -1 - (int32_t)row;
 }
 
-static status add_node(reader *r, forest *f, int64_t row, const tensor *votes) {
+static status add_node(reader *r, tract_forest *f, int64_t row, const tensor *votes) {
     static const tree_test tests[] = {TREE_EQUAL,   TREE_NOT_EQUAL,  TREE_LESS,
                                       TREE_GREATER, TREE_LESS_EQUAL, TREE_GREATER_EQUAL};
     const tract_node *n = &f->nodes[row];
@@ -113,7 +113,7 @@ static value *emit_vector(builder *b, dtype type, size_t count, const void *data
     return emit_data(b, type, 1, (int64_t[]){(int64_t)count}, count ? data : "");
 }
 
-static value *emit_forest(call *c, const forest *f, const tensor *trees, trees_attrs attrs) {
+static value *emit_forest(call *c, const tract_forest *f, const tensor *trees, trees_attrs attrs) {
     builder *b = c->b;
     size_t count = (size_t)f->node_count;
     int32_t *roots = call_new(c, int32_t, trees->count);
@@ -143,7 +143,7 @@ static datum load_trees(call *c) {
     if (!trees || !nodes || !votes) {
         return datum_integer(0);
     }
-    forest f = {nodes->data, (int64_t)(tensor_bytes(nodes) / sizeof(tract_node))};
+    tract_forest f = {nodes->data, (int64_t)(tensor_bytes(nodes) / sizeof(tract_node))};
     f.branches = call_new(c, tree_branch, f.node_count);
     f.thresholds = call_new(c, float, f.node_count);
     f.leaves = call_new(c, int32_t, f.node_count + 1);

@@ -4,6 +4,8 @@
 #include "formats/nnef/operation.h"
 #include "ops/math/elementwise.h"
 #include "ops/nn/attention.h"
+#include "ops/nn/rotary.h"
+#include "ops/shape/shape.h"
 
 static datum load_sdpa(call *c) {
     value *inputs[ATTENTION_INPUTS] = {typed_argument(c, "q", SPRAT_F32)};
@@ -30,6 +32,22 @@ static datum load_composed(call *c) {
                              .right_window = WINDOW_OPEN,
                              .empty_rows = (attention_empty_rows)c->row->kind};
     return give(c, emit(c->b, &op_attention, &attrs, inputs, ATTENTION_INPUTS));
+}
+
+/* tract's tables are as wide as the input. */
+static value *halves_apart(call *c, const char *name, value *x) {
+    builder *b = c->b;
+    value *half = emit_binary_scalar(b, BINARY_DIV, emit_size_of_axis(b, x, -1), 2);
+    return emit_reshape_last(b, typed_argument(c, name, x->fact.type),
+                             emit_concat(b, 0, INPUTS(emit_i64s(b, I64S(2)), half)));
+}
+
+static datum load_rope(call *c) {
+    value *x = tensor_argument(c, "input"), *sines = halves_apart(c, "sin", x);
+    rotary_tables tables = {
+        .cosines = halves_apart(c, "cos", x),
+        .sines = {emit_slice(c->b, sines, -2, 0, 1), emit_slice(c->b, sines, -2, 1, 2)}};
+    return give(c, emit_rotary(c->b, x, &tables));
 }
 
 /* Whether two products and a softmax say it all. */
@@ -82,10 +100,7 @@ const operation transformer_operations[] = {
      "  weights = softmax(masked, [-1]);"
      "  y = select(mask, weights, 0.0) if post_softmax_mask && sprat_is_logical(mask) else "
      "weights; }"},
-    {"tract_transformers_apply_rope(input, cos, sin) -> (y) {"
-     "  [first, second] = split(input, -1, [1, 1]);"
-     "  y = sprat_binary(input, cos, kind = 'mul') +"
-     "      sprat_binary(concat([-second, first], -1), sin, kind = 'mul'); }"},
+    {"tract_transformers_apply_rope(input, cos, sin)", load_rope, 0, WIDENS},
     {"tract_core_clamped_swiglu(gate, up, alpha, limit) -> (y) {"
      "  capped = min(sprat_widen(gate), limit);"
      "  y = (clamp(sprat_widen(up), -limit, limit) + 1.0) * capped * sigmoid(capped * alpha); }"},

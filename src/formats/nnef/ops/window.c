@@ -4,6 +4,7 @@
 #include "formats/nnef/ops/sliding.h"
 #include "ops/math/elementwise.h"
 #include "ops/nn/conv.h"
+#include "ops/nn/norm.h"
 #include "ops/nn/pool.h"
 #include "ops/quant/integer_product.h"
 #include "ops/quant/quantize.h"
@@ -490,6 +491,23 @@ static bool save_pool(writer *w, const node *n, const operation *row) {
                       window_text(w, &attrs.window, rank, 2));
 }
 
+static datum load_lrn(call *c) {
+    value *x = tensor_argument(c, "input");
+    int64_t sizes[MAX_RANK];
+    int rank = rank_of(c, x);
+    read_steps(c, "size", rank, sizes);
+    lrn_parameters p = {.sizes = sizes,
+                        .rank = rank,
+                        .alpha = scalar_argument(c, "alpha"),
+                        .beta = scalar_argument(c, "beta"),
+                        .bias = scalar_argument(c, "bias")};
+    if (rank < 1 || rank > MAX_SPATIAL) {
+        builder_fail(c->b, SPRAT_ERROR_SHAPE, "a window slides along 1 to %d axes", MAX_SPATIAL);
+        return give(c, x);
+    }
+    return give(c, emit_lrn(c->b, x, &p));
+}
+
 const operation window_operations[] = {
     {"conv(input, filter, bias = 0.0, " SLIDING ", groups = 1)", load_conv, 0, WIDENS, &op_conv,
      save_conv},
@@ -516,8 +534,8 @@ const operation window_operations[] = {
      "factor)"},
     {"area_downsample(input, factor) ="
      "  avg_pool(input, [1, 1] + factor, padding = [(0, 0)], stride = [1, 1] + factor)"},
-    {"local_response_normalization(input, size, alpha = 1.0, beta = 0.5, bias = 1.0) ="
-     "  input / (avg_pool(sqr(input), size) * alpha + bias) ^ beta"},
+    {"local_response_normalization(input, size, alpha = 1.0, beta = 0.5, bias = 1.0)", load_lrn, 0,
+     WIDENS},
     {"local_mean_normalization(input, size) = input - avg_pool(input, size)"},
     {"local_variance_normalization(input, size, bias = 0.0, epsilon = 0.0) ="
      "  input / max(rms_pool(input, size) + bias, epsilon)"},

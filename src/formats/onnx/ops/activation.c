@@ -97,26 +97,26 @@ static void import_shrink(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"Celu", 12, 1, 1, import_celu, ONNX_WIDEN},
-    {"Elu", 1, 1, 1, import_elu, ONNX_WIDEN},
-    {"Gelu", 20, 1, 1, import_gelu, ONNX_WIDEN},
-    {"HardSigmoid", 1, 1, 1, import_hard_sigmoid, ONNX_WIDEN},
-    {"HardSwish", 14, 1, 1, import_hard_swish, ONNX_WIDEN},
-    {"LeakyRelu", 1, 1, 1, import_leaky_relu, ONNX_WIDEN},
-    {"Mish", 18, 1, 1, import_mish, ONNX_WIDEN},
-    {"Selu", 1, 1, 1, import_selu, ONNX_WIDEN},
-    {"Shrink", 9, 1, 1, import_shrink, ONNX_WIDEN},
-    {"Softsign", 1, 1, 1, import_softsign, ONNX_WIDEN},
-    {"Swish", 24, 1, 1, import_swish, ONNX_WIDEN},
-    {"ThresholdedRelu", 1, 1, 1, import_thresholded_relu, ONNX_WIDEN},
+    {"Celu", 12, {1, 1}, import_celu, ONNX_WIDEN},
+    {"Elu", 1, {1, 1}, import_elu, ONNX_WIDEN},
+    {"Gelu", 20, {1, 1}, import_gelu, ONNX_WIDEN},
+    {"HardSigmoid", 1, {1, 1}, import_hard_sigmoid, ONNX_WIDEN},
+    {"HardSwish", 14, {1, 1}, import_hard_swish, ONNX_WIDEN},
+    {"LeakyRelu", 1, {1, 1}, import_leaky_relu, ONNX_WIDEN},
+    {"Mish", 18, {1, 1}, import_mish, ONNX_WIDEN},
+    {"Selu", 1, {1, 1}, import_selu, ONNX_WIDEN},
+    {"Shrink", 9, {1, 1}, import_shrink, ONNX_WIDEN},
+    {"Softsign", 1, {1, 1}, import_softsign, ONNX_WIDEN},
+    {"Swish", 24, {1, 1}, import_swish, ONNX_WIDEN},
+    {"ThresholdedRelu", 1, {1, 1}, import_thresholded_relu, ONNX_WIDEN},
     {NULL},
 };
 
 static const onnx_op microsoft_ops[] = {
-    {"BiasGelu", 1, 2, 2, import_biased_gelu, ONNX_WIDEN, UNARY_GELU},
-    {"FastGelu", 1, 1, 2, import_biased_gelu, ONNX_WIDEN, UNARY_GELU_TANH},
-    {"Gelu", 1, 1, 1, import_biased_gelu, ONNX_WIDEN, UNARY_GELU},
-    {"QuickGelu", 1, 1, 1, import_quick_gelu, ONNX_WIDEN},
+    {"BiasGelu", 1, {2, 2}, import_biased_gelu, ONNX_WIDEN, UNARY_GELU},
+    {"FastGelu", 1, {1, 2}, import_biased_gelu, ONNX_WIDEN, UNARY_GELU_TANH},
+    {"Gelu", 1, {1, 1}, import_biased_gelu, ONNX_WIDEN, UNARY_GELU},
+    {"QuickGelu", 1, {1, 1}, import_quick_gelu, ONNX_WIDEN},
     {NULL},
 };
 

@@ -6,6 +6,7 @@
 #include "ops/index/gather.h"
 #include "ops/math/elementwise.h"
 #include "ops/math/reduce.h"
+#include "ops/nn/rotary.h"
 #include "ops/shape/check.h"
 #include "ops/shape/pad.h"
 #include "ops/shape/shape.h"
@@ -19,14 +20,9 @@ int64_t onnx_heads(onnx_node *n, const char *name) {
     return heads;
 }
 
-/* Replaces the last axis of x with several. */
-static value *reshape_last(builder *b, value *x, value *sizes) {
-    return emit_reshape(b, x, emit_concat(b, 0, INPUTS(emit_shape_range(b, x, 0, -1), sizes)));
-}
-
 value *emit_split_heads(builder *b, value *x, int64_t heads) {
     value *depth = emit_binary_scalar(b, BINARY_DIV, emit_size_of_axis(b, x, -1), (double)heads);
-    x = reshape_last(b, x, emit_concat(b, 0, INPUTS(emit_i64s(b, I64S(heads)), depth)));
+    x = emit_reshape_last(b, x, emit_concat(b, 0, INPUTS(emit_i64s(b, I64S(heads)), depth)));
     return emit_transpose(b, x, ORDER(0, 2, 1, 3));
 }
 
@@ -37,9 +33,8 @@ value *emit_join_heads(builder *b, value *x) {
     return emit_reshape(b, x, emit_concat(b, 0, INPUTS(emit_shape_range(b, x, 0, 2), width)));
 }
 
-/* With each pair on an axis of its own, that is x * cos + reversed(x) * (-sin, sin). */
-value *emit_rotary(builder *b, value *x, value *cosines, value *sines, int64_t width,
-                   bool interleaved) {
+value *emit_rotary_heads(builder *b, value *x, value *cosines, value *sines, int64_t width,
+                         bool interleaved) {
     if (width < 0 || width % 2 != 0) {
         return builder_fail(b, SPRAT_ERROR_MODEL,
                             "the rotated size must be even, and not negative");
@@ -53,17 +48,11 @@ value *emit_rotary(builder *b, value *x, value *cosines, value *sines, int64_t w
     fits =
         emit_binary(b, BINARY_EQUAL, emit_size_of_axis(b, cosines, -2), emit_size_of_axis(b, x, 2));
     part = emit_check(b, part, fits, "there must be one position for each token");
-    value *pairs = reshape_last(
-        b, part, emit_concat(b, 0, INPUTS(interleaved ? half : two, interleaved ? two : half)));
-    value *reversed = emit(b, &op_slice, NULL,
-                           INPUTS(pairs, emit_i64s(b, I64S(1)), emit_i64s(b, I64S(INT64_MIN)),
-                                  emit_i64s(b, I64S(pair_axis)), emit_i64s(b, I64S(-1))));
     cosines = emit_unsqueeze(b, emit_unsqueeze(b, cosines, 1), pair_axis);
     sines = emit_unsqueeze(b, emit_unsqueeze(b, sines, 1), pair_axis);
-    sines = emit_concat(b, pair_axis, INPUTS(emit_unary(b, UNARY_NEGATE, sines), sines));
-    value *rotated = emit_binary(b, BINARY_ADD, emit_binary(b, BINARY_MUL, pairs, cosines),
-                                 emit_binary(b, BINARY_MUL, reversed, sines));
-    rotated = emit_reshape(b, rotated, emit_shape(b, part));
+    rotary_tables tables = {
+        .cosines = cosines, .sines = {sines, sines}, .interleaved = interleaved};
+    value *rotated = emit_rotary(b, part, &tables);
     return width ? emit_concat(b, -1, INPUTS(rotated, emit_slice(b, x, -1, width, INT64_MAX)))
                  : rotated;
 }
@@ -139,9 +128,9 @@ static void import_rotary(onnx_node *n) {
     head_layout layout = find_layout(n, "num_heads");
     value *cosines = n->in[3] ? emit_gather(b, n->in[1], n->in[3], 0) : n->in[1];
     value *sines = n->in[3] ? emit_gather(b, n->in[2], n->in[3], 0) : n->in[2];
-    value *y =
-        emit_rotary(b, with_heads(n, 0, layout, "num_heads"), cosines, sines,
-                    onnx_int(n, "rotary_embedding_dim", 0), onnx_flag(n, "interleaved", false));
+    value *y = emit_rotary_heads(b, with_heads(n, 0, layout, "num_heads"), cosines, sines,
+                                 onnx_int(n, "rotary_embedding_dim", 0),
+                                 onnx_flag(n, "interleaved", false));
     n->out[0] = in_first_layout(n, y, layout);
 }
 
@@ -237,9 +226,9 @@ static void import_attention(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"Attention", 23, 3, 6, import_attention},
-    {"Attention", 24, 3, 7, import_attention},
-    {"RotaryEmbedding", 23, 3, 4, import_rotary, ONNX_WIDEN},
+    {"Attention", 23, {3, 6}, import_attention},
+    {"Attention", 24, {3, 7}, import_attention},
+    {"RotaryEmbedding", 23, {3, 4}, import_rotary, ONNX_WIDEN},
     {NULL},
 };
 

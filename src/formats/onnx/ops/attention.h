@@ -13,8 +13,8 @@ value *emit_join_heads(builder *b, value *x);
 
 /* Rotates pairs among the first `width` elements of each head of x, [batch, heads, length, depth];
  * among all of them if `width` is 0. The tables are [batch or 1, length, width / 2]. */
-value *emit_rotary(builder *b, value *x, value *cosines, value *sines, int64_t width,
-                   bool interleaved);
+value *emit_rotary_heads(builder *b, value *x, value *cosines, value *sines, int64_t width,
+                         bool interleaved);
 
 /* The rest of com.microsoft's Attention or QAttention, given its input projection
  * [batch, length, all three sizes]. It reads their common attributes, and sets both outputs.

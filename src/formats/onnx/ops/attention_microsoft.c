@@ -191,7 +191,7 @@ static value *rotated(builder *b, value *x, value *positions, value *const table
         rows[i] = emit_gather(b, tables[i], positions, 0);
         rows[i] = width ? emit_slice(b, rows[i], -1, 0, width / 2) : rows[i];
     }
-    return emit_rotary(b, x, rows[0], rows[1], width, interleaved);
+    return emit_rotary_heads(b, x, rows[0], rows[1], width, interleaved);
 }
 
 /* A gather would count these from the end. */
@@ -360,10 +360,10 @@ static void import_grouped(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"Attention", 1, 2, 7, import_attention, ONNX_WIDEN},
-    {"GroupQueryAttention", 1, 1, GQA_INPUTS, import_grouped, ONNX_WIDEN},
-    {"MultiHeadAttention", 1, 1, MHA_INDIRECTION + 1, import_multi_head, ONNX_WIDEN},
-    {"RotaryEmbedding", 1, 4, 4, import_rotary, ONNX_WIDEN},
+    {"Attention", 1, {2, 7}, import_attention, ONNX_WIDEN},
+    {"GroupQueryAttention", 1, {1, GQA_INPUTS}, import_grouped, ONNX_WIDEN},
+    {"MultiHeadAttention", 1, {1, MHA_INDIRECTION + 1}, import_multi_head, ONNX_WIDEN},
+    {"RotaryEmbedding", 1, {4, 4}, import_rotary, ONNX_WIDEN},
     {NULL},
 };
 

@@ -397,23 +397,23 @@ static void import_embed_layer_norm(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"CausalConvWithState", 27, 2, 4, import_causal_conv, ONNX_WIDEN},
-    {"GeGLU", 29, 2, 2, import_geglu, ONNX_WIDEN},
-    {"GroupedMatMul", 29, 3, 4, import_grouped_matmul, ONNX_WIDEN},
-    {"LinearAttention", 27, 3, 6, import_linear_attention},
-    {"SwiGLU", 28, 2, 2, import_swiglu, ONNX_WIDEN},
+    {"CausalConvWithState", 27, {2, 4}, import_causal_conv, ONNX_WIDEN},
+    {"GeGLU", 29, {2, 2}, import_geglu, ONNX_WIDEN},
+    {"GroupedMatMul", 29, {3, 4}, import_grouped_matmul, ONNX_WIDEN},
+    {"LinearAttention", 27, {3, 6}, import_linear_attention},
+    {"SwiGLU", 28, {2, 2}, import_swiglu, ONNX_WIDEN},
     {NULL},
 };
 
 static const onnx_op preview_ops[] = {
-    {"FlexAttention", 1, 3, 3, import_flex_attention},
+    {"FlexAttention", 1, {3, 3}, import_flex_attention},
     {NULL},
 };
 
 static const onnx_op microsoft_ops[] = {
-    {"CausalConvWithState", 1, 2, 4, import_microsoft_causal_conv, ONNX_WIDEN},
-    {"EmbedLayerNormalization", 1, 1, 9, import_embed_layer_norm},
-    {"LinearAttention", 1, 3, 6, import_microsoft_linear_attention, 0, MICROSOFT},
+    {"CausalConvWithState", 1, {2, 4}, import_microsoft_causal_conv, ONNX_WIDEN},
+    {"EmbedLayerNormalization", 1, {1, 9}, import_embed_layer_norm},
+    {"LinearAttention", 1, {3, 6}, import_microsoft_linear_attention, 0, MICROSOFT},
     {NULL},
 };
 

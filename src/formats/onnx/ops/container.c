@@ -229,17 +229,17 @@ static void import_optional_get_element(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"ConcatFromSequence", 11, 1, 1, import_concat_from_sequence},
-    {"Optional", 15, 0, 1, import_optional},
-    {"OptionalGetElement", 15, 1, 1, import_optional_get_element},
-    {"OptionalHasElement", 15, 0, 1, import_optional_has_element},
-    {"SequenceAt", 11, 2, 2, import_sequence_at},
-    {"SequenceConstruct", 11, 1, VARIADIC, import_sequence_construct},
-    {"SequenceEmpty", 11, 0, 0, import_sequence_empty},
-    {"SequenceErase", 11, 1, 2, import_sequence_erase},
-    {"SequenceInsert", 11, 2, 3, import_sequence_insert},
-    {"SequenceLength", 11, 1, 1, import_sequence_length},
-    {"SplitToSequence", 11, 1, 2, import_split_to_sequence},
+    {"ConcatFromSequence", 11, {1, 1}, import_concat_from_sequence},
+    {"Optional", 15, {0, 1}, import_optional},
+    {"OptionalGetElement", 15, {1, 1}, import_optional_get_element},
+    {"OptionalHasElement", 15, {0, 1}, import_optional_has_element},
+    {"SequenceAt", 11, {2, 2}, import_sequence_at},
+    {"SequenceConstruct", 11, {1, VARIADIC}, import_sequence_construct},
+    {"SequenceEmpty", 11, {0, 0}, import_sequence_empty},
+    {"SequenceErase", 11, {1, 2}, import_sequence_erase},
+    {"SequenceInsert", 11, {2, 3}, import_sequence_insert},
+    {"SequenceLength", 11, {1, 1}, import_sequence_length},
+    {"SplitToSequence", 11, {1, 2}, import_split_to_sequence},
     {NULL},
 };
 

@@ -412,11 +412,11 @@ static void import_sequence_map(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"If", 1, 1, 1, import_if},
-    {"Loop", 1, 0, VARIADIC, import_loop},
-    {"Scan", 8, 0, VARIADIC, import_batched_scan},
-    {"Scan", 9, 1, VARIADIC, import_scan},
-    {"SequenceMap", 17, 1, VARIADIC, import_sequence_map},
+    {"If", 1, {1, 1}, import_if},
+    {"Loop", 1, {0, VARIADIC}, import_loop},
+    {"Scan", 8, {0, VARIADIC}, import_batched_scan},
+    {"Scan", 9, {1, VARIADIC}, import_scan},
+    {"SequenceMap", 17, {1, VARIADIC}, import_sequence_map},
     {NULL},
 };
 

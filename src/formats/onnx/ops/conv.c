@@ -6,7 +6,7 @@
 #include "ops/index/scatter.h"
 #include "ops/math/elementwise.h"
 #include "ops/math/reduce.h"
-#include "ops/nn/deform.h"
+#include "ops/nn/deform_sample.h"
 #include "ops/shape/check.h"
 #include "ops/shape/pad.h"
 #include "ops/shape/range.h"
@@ -214,15 +214,15 @@ static void import_col2im(onnx_node *n) {
 
 const onnx_op_table onnx_conv_ops = {
     "", (const onnx_op[]){
-            {"Col2Im", 18, 3, 3, import_col2im, ONNX_WIDEN},
-            {"Conv", 1, 2, 3, import_conv, ONNX_WIDEN},
-            {"ConvTranspose", 1, 2, 3, import_conv_transpose, ONNX_WIDEN},
-            {"DeformConv", 19, 3, 5, import_deform_conv, ONNX_WIDEN},
+            {"Col2Im", 18, {3, 3}, import_col2im, ONNX_WIDEN},
+            {"Conv", 1, {2, 3}, import_conv, ONNX_WIDEN},
+            {"ConvTranspose", 1, {2, 3}, import_conv_transpose, ONNX_WIDEN},
+            {"DeformConv", 19, {3, 5}, import_deform_conv, ONNX_WIDEN},
             {NULL},
         }};
 
 const onnx_op_table onnx_microsoft_conv_ops = {
     "com.microsoft", (const onnx_op[]){
-                         {"FusedConv", 1, 2, 4, import_fused_conv, ONNX_WIDEN},
+                         {"FusedConv", 1, {2, 4}, import_fused_conv, ONNX_WIDEN},
                          {NULL},
                      }};

@@ -11,7 +11,7 @@
 
 /* The type in which elements of `type` are interpolated. */
 static dtype interpolated_type(dtype type) {
-    if (type == SPRAT_F16 || type == SPRAT_BF16) {
+    if (dtype_is_half(type)) {
         return SPRAT_F32;
     }
     return dtype_is_integer(type) ? SPRAT_F64 : type;
@@ -236,24 +236,24 @@ static void import_max_roi_pool(onnx_node *n) {
 }
 
 static void import_non_max_suppression(onnx_node *n) {
-    suppress_attrs attrs = {onnx_flag(n, "center_point_box", false)};
-    n->out[0] = emit(n->b, &op_suppress, &attrs, n->in, 5);
+    non_max_suppression_attrs attrs = {onnx_flag(n, "center_point_box", false)};
+    n->out[0] = emit(n->b, &op_non_max_suppression, &attrs, n->in, 5);
 }
 
 static const onnx_op ops[] = {
-    {"AffineGrid", 20, 2, 2, import_affine_grid, ONNX_WIDEN},
-    {"GridSample", 16, 2, 2, import_grid_sample},
-    {"MaxRoiPool", 1, 2, 2, import_max_roi_pool, ONNX_WIDEN},
-    {"NonMaxSuppression", 10, 2, 5, import_non_max_suppression, ONNX_WIDEN},
-    {"Resize", 10, 2, 2, import_upsample},
-    {"Resize", 11, 1, 4, import_resize},
-    {"RoiAlign", 10, 3, 3, import_roi_align, ONNX_WIDEN},
-    {"Upsample", 1, 1, 2, import_upsample},
+    {"AffineGrid", 20, {2, 2}, import_affine_grid, ONNX_WIDEN},
+    {"GridSample", 16, {2, 2}, import_grid_sample},
+    {"MaxRoiPool", 1, {2, 2}, import_max_roi_pool, ONNX_WIDEN},
+    {"NonMaxSuppression", 10, {2, 5}, import_non_max_suppression, ONNX_WIDEN},
+    {"Resize", 10, {2, 2}, import_upsample},
+    {"Resize", 11, {1, 4}, import_resize},
+    {"RoiAlign", 10, {3, 3}, import_roi_align, ONNX_WIDEN},
+    {"Upsample", 1, {1, 2}, import_upsample},
     {NULL},
 };
 
 static const onnx_op microsoft_ops[] = {
-    {"GridSample", 1, 2, 2, import_grid_sample},
+    {"GridSample", 1, {2, 2}, import_grid_sample},
     {NULL},
 };
 

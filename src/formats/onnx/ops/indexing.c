@@ -2,6 +2,7 @@
 #include "formats/onnx/import.h"
 #include "ops/index/gather.h"
 #include "ops/index/indices.h"
+#include "ops/index/masks.h"
 #include "ops/index/scatter.h"
 #include "ops/index/select.h"
 #include "ops/math/elementwise.h"
@@ -10,14 +11,6 @@
 #include "ops/shape/pad.h"
 #include "ops/shape/range.h"
 #include "ops/shape/shape.h"
-
-static bool is_half(dtype type) {
-    return type == SPRAT_F16 || type == SPRAT_BF16;
-}
-
-static value *widen_half(builder *b, value *x) {
-    return is_half(x->fact.type) ? emit_cast(b, x, SPRAT_F32) : x;
-}
 
 static value *zero_of(builder *b, dtype type) {
     return emit_data(b, type, 0, NULL, zero_element(type));
@@ -29,11 +22,6 @@ static value *as_scalar(builder *b, value *x) {
 
 static value *flatten(builder *b, value *x) {
     return emit_reshape_to(b, x, I64S(-1));
-}
-
-/* 0 to count - 1 */
-static value *count_up(builder *b, value *count) {
-    return emit_range(b, emit_i64(b, 0), count, emit_i64(b, 1));
 }
 
 /* Gives x, once its rank is known to lie within the bounds. */
@@ -97,7 +85,7 @@ static value *scatter_with(onnx_node *n, const op *scatter, int axis) {
         return emit(b, scatter, &attrs, n->in, 3);
     }
     value *y = emit(b, scatter, &attrs,
-                    INPUTS(widen_half(b, n->in[0]), n->in[1], widen_half(b, n->in[2])));
+                    INPUTS(emit_widen(b, n->in[0]), n->in[1], emit_widen(b, n->in[2])));
     return emit_cast(b, y, n->in[0]->fact.type);
 }
 
@@ -210,7 +198,7 @@ static void import_unique(onnx_node *n) {
     value *x = onnx_has(n, "axis") ? n->in[0] : flatten(b, n->in[0]);
     int axis = onnx_axis(n, "axis", 0);
     unique_attrs attrs = {onnx_flag(n, "sorted", true)};
-    value *slices = widen_half(b, emit_move_axis(b, x, axis, 0));
+    value *slices = emit_widen(b, emit_move_axis(b, x, axis, 0));
     emit_node(b, &(node_spec){&op_unique, &attrs, &slices, 1, 3}, &n->out[1]);
     n->out[0] = emit_gather(b, x, n->out[1], axis);
 }
@@ -221,7 +209,7 @@ static void import_range(onnx_node *n) {
     builder *b = n->b;
     dtype type = n->in[0]->fact.type;
     dtype stash = onnx_dtype(n, "stash_type", SPRAT_F32);
-    if (!is_half(type)) {
+    if (!dtype_is_half(type)) {
         n->out[0] = emit_range(b, n->in[0], n->in[1], n->in[2]);
     } else if (stash == SPRAT_F32 || stash == SPRAT_F64) {
         value *wide = emit_range(b, emit_cast(b, n->in[0], stash), emit_cast(b, n->in[1], stash),
@@ -232,43 +220,30 @@ static void import_range(onnx_node *n) {
     }
 }
 
-/* Compares each column of x's last two axes with the one where diagonal k crosses its row. */
-static value *compare_with_diagonal(builder *b, binary_kind comparison, value *x, value *k) {
-    k = emit_binary_scalar(b, BINARY_MIN, k,
-                           (double)MAX_ELEMENTS); /* so that the sum cannot wrap */
-    value *crossings = emit_binary(b, BINARY_ADD, emit_positions(b, x, -2), k);
-    return emit_binary(b, comparison, emit_positions(b, x, -1), emit_unsqueeze(b, crossings, -1));
-}
-
 static void import_trilu(onnx_node *n) {
     builder *b = n->b;
     value *x = with_rank(b, n->in[0], 2, MAX_RANK, "the input must have two axes or more");
     value *k = n->in[1] ? as_scalar(b, n->in[1]) : emit_i64(b, 0);
-    binary_kind keeps = onnx_flag(n, "upper", true) ? BINARY_GREATER_EQUAL : BINARY_LESS_EQUAL;
-    n->out[0] = emit_where(b, compare_with_diagonal(b, keeps, x, k), x, zero_of(b, x->fact.type));
+    n->out[0] = emit_trilu(b, x, k, onnx_flag(n, "upper", true));
 }
 
 static void import_eye_like(onnx_node *n) {
     builder *b = n->b;
     value *x = with_rank(b, n->in[0], 2, 2, "the input must be a matrix");
-    value *diagonal = compare_with_diagonal(b, BINARY_EQUAL, x, emit_i64(b, onnx_int(n, "k", 0)));
+    value *diagonal =
+        emit_compare_with_diagonal(b, BINARY_EQUAL, x, emit_i64(b, onnx_int(n, "k", 0)));
     n->out[0] = emit_cast(b, diagonal, onnx_dtype(n, "dtype", x->fact.type));
 }
 
 static void import_one_hot(onnx_node *n) {
     builder *b = n->b;
-    value *indices = emit_cast(b, n->in[0], SPRAT_I64);
-    value *depth = as_scalar(b, emit_cast(b, n->in[1], SPRAT_I64));
-    depth = emit_check(b, depth, emit_binary_scalar(b, BINARY_GREATER_EQUAL, depth, 0),
-                       "the depth is negative");
-    if (n->opset >= 11) {
-        indices = emit_where(b, emit_binary_scalar(b, BINARY_LESS, indices, 0),
-                             emit_binary(b, BINARY_ADD, indices, depth), indices);
-    }
-    value *hot = emit_binary(b, BINARY_EQUAL, emit_unsqueeze(b, indices, -1), count_up(b, depth));
     value *values = emit_reshape_to(b, n->in[2], I64S(2));
-    value *y = emit_where(b, hot, emit_slice(b, values, 0, 1, 2), emit_slice(b, values, 0, 0, 1));
-    n->out[0] = emit_move_axis(b, y, -1, onnx_axis(n, "axis", -1));
+    one_hot_parameters p = {.depth = as_scalar(b, emit_cast(b, n->in[1], SPRAT_I64)),
+                            .off = emit_slice(b, values, 0, 0, 1),
+                            .on = emit_slice(b, values, 0, 1, 2),
+                            .axis = onnx_axis(n, "axis", -1),
+                            .wraps = n->opset >= 11};
+    n->out[0] = emit_one_hot(b, n->in[0], &p);
 }
 
 /* ---- Padding ---- */
@@ -330,37 +305,37 @@ static void import_microsoft_range(onnx_node *n) {
 /* It never sorts, and does not give the first positions. */
 static void import_microsoft_unique(onnx_node *n) {
     builder *b = n->b;
-    value *x = with_rank(b, n->in[0], 1, 1, "the input must be a vector"), *wide = widen_half(b, x);
+    value *x = with_rank(b, n->in[0], 1, 1, "the input must be a vector"), *wide = emit_widen(b, x);
     emit_node(b, &(node_spec){&op_unique, &(unique_attrs){.sorted = false}, &wide, 1, 3}, n->out);
     n->out[0] = emit_gather(b, x, n->out[0], 0);
 }
 
 static const onnx_op ops[] = {
-    {"CenterCropPad", 18, 2, 2, import_center_crop_pad},
-    {"Compress", 9, 2, 2, import_compress},
-    {"Det", 11, 1, 1, import_det, ONNX_WIDEN},
-    {"EyeLike", 9, 1, 1, import_eye_like},
-    {"Gather", 1, 2, 2, import_gather},
-    {"GatherElements", 11, 2, 2, import_gather_elements},
-    {"GatherND", 11, 2, 2, import_gather_nd},
-    {"NonZero", 9, 1, 1, import_nonzero},
-    {"OneHot", 9, 3, 3, import_one_hot},
-    {"Pad", 1, 1, 4, import_pad},
-    {"Range", 11, 3, 3, import_range},
-    {"ReverseSequence", 10, 2, 2, import_reverse_sequence},
-    {"Scatter", 9, 3, 3, import_scatter_elements},
-    {"ScatterElements", 11, 3, 3, import_scatter_elements},
-    {"ScatterND", 11, 3, 3, import_scatter_nd},
-    {"TensorScatter", 24, 2, 3, import_tensor_scatter},
-    {"Trilu", 14, 1, 2, import_trilu},
-    {"Unique", 11, 1, 1, import_unique},
+    {"CenterCropPad", 18, {2, 2}, import_center_crop_pad},
+    {"Compress", 9, {2, 2}, import_compress},
+    {"Det", 11, {1, 1}, import_det, ONNX_WIDEN},
+    {"EyeLike", 9, {1, 1}, import_eye_like},
+    {"Gather", 1, {2, 2}, import_gather},
+    {"GatherElements", 11, {2, 2}, import_gather_elements},
+    {"GatherND", 11, {2, 2}, import_gather_nd},
+    {"NonZero", 9, {1, 1}, import_nonzero},
+    {"OneHot", 9, {3, 3}, import_one_hot},
+    {"Pad", 1, {1, 4}, import_pad},
+    {"Range", 11, {3, 3}, import_range},
+    {"ReverseSequence", 10, {2, 2}, import_reverse_sequence},
+    {"Scatter", 9, {3, 3}, import_scatter_elements},
+    {"ScatterElements", 11, {3, 3}, import_scatter_elements},
+    {"ScatterND", 11, {3, 3}, import_scatter_nd},
+    {"TensorScatter", 24, {2, 3}, import_tensor_scatter},
+    {"Trilu", 14, {1, 2}, import_trilu},
+    {"Unique", 11, {1, 1}, import_unique},
     {NULL},
 };
 
 static const onnx_op microsoft_ops[] = {
-    {"GatherND", 1, 2, 2, import_microsoft_gather_nd}, {"Pad", 1, 2, 3, import_microsoft_pad},
-    {"Range", 1, 2, 3, import_microsoft_range},        {"Trilu", 1, 1, 2, import_trilu},
-    {"Unique", 1, 1, 1, import_microsoft_unique},      {NULL},
+    {"GatherND", 1, {2, 2}, import_microsoft_gather_nd}, {"Pad", 1, {2, 3}, import_microsoft_pad},
+    {"Range", 1, {2, 3}, import_microsoft_range},        {"Trilu", 1, {1, 2}, import_trilu},
+    {"Unique", 1, {1, 1}, import_microsoft_unique},      {NULL},
 };
 
 const onnx_op_table onnx_indexing_ops = {"", ops};

@@ -62,8 +62,8 @@ static void import_cross_entropy(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"NegativeLogLikelihoodLoss", 12, 2, 3, import_negative_log_likelihood, ONNX_WIDEN},
-    {"SoftmaxCrossEntropyLoss", 12, 2, 3, import_cross_entropy, ONNX_WIDEN},
+    {"NegativeLogLikelihoodLoss", 12, {2, 3}, import_negative_log_likelihood, ONNX_WIDEN},
+    {"SoftmaxCrossEntropyLoss", 12, {2, 3}, import_cross_entropy, ONNX_WIDEN},
     {NULL},
 };
 

@@ -4,10 +4,10 @@
 #include <math.h>
 
 #include "formats/onnx/ops/operands.h"
-#include "ops/math/distances.h"
 #include "ops/math/einsum.h"
 #include "ops/math/elementwise.h"
 #include "ops/math/elimination.h"
+#include "ops/math/squared_distances.h"
 #include "ops/ml/tabular.h"
 #include "ops/shape/shape.h"
 
@@ -124,18 +124,18 @@ static void import_inverse(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"Einsum", 12, 1, VARIADIC, import_einsum, ONNX_WIDEN},
-    {"Gemm", 1, 2, 3, import_gemm, ONNX_WIDEN},
-    {"MatMul", 1, 2, 2, import_matmul, ONNX_WIDEN},
+    {"Einsum", 12, {1, VARIADIC}, import_einsum, ONNX_WIDEN},
+    {"Gemm", 1, {2, 3}, import_gemm, ONNX_WIDEN},
+    {"MatMul", 1, {2, 2}, import_matmul, ONNX_WIDEN},
     {NULL},
 };
 
 static const onnx_op microsoft_ops[] = {
-    {"CDist", 1, 2, 2, import_distances},
-    {"FusedGemm", 1, 2, 3, import_fused_gemm, ONNX_WIDEN},
-    {"FusedMatMul", 1, 2, 2, import_fused_matmul, ONNX_WIDEN},
-    {"Inverse", 1, 1, 1, import_inverse, ONNX_WIDEN},
-    {"TransposeMatMul", 1, 2, 2, import_fused_matmul, ONNX_WIDEN},
+    {"CDist", 1, {2, 2}, import_distances},
+    {"FusedGemm", 1, {2, 3}, import_fused_gemm, ONNX_WIDEN},
+    {"FusedMatMul", 1, {2, 2}, import_fused_matmul, ONNX_WIDEN},
+    {"Inverse", 1, {1, 1}, import_inverse, ONNX_WIDEN},
+    {"TransposeMatMul", 1, {2, 2}, import_fused_matmul, ONNX_WIDEN},
     {NULL},
 };
 

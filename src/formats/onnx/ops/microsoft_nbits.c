@@ -252,9 +252,9 @@ static void import_gather(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"GatherBlockQuantized", 1, 3, 4, import_gather},
-    {"MatMulBnb4", 1, 3, 3, import_bnb4, ONNX_WIDEN},
-    {"MatMulNBits", 1, 3, 6, import_nbits, ONNX_WIDEN},
+    {"GatherBlockQuantized", 1, {3, 4}, import_gather},
+    {"MatMulBnb4", 1, {3, 3}, import_bnb4, ONNX_WIDEN},
+    {"MatMulNBits", 1, {3, 6}, import_nbits, ONNX_WIDEN},
     {NULL},
 };
 

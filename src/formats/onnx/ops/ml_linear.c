@@ -176,31 +176,31 @@ static void import_svm_regressor(onnx_node *n) {
     n->out[0] = emit_cast(b, ml_transform(b, y, ml_post_transform(n)), SPRAT_F32);
 }
 
-/* The vectors of each class have a coefficient against each other class. A duel adds what the
+/* The vectors of each class have a coefficient against each other class. A decision adds what the
  * vectors of its two classes say against one another. */
-static value *sum_duels(onnx_node *n, const kernel *k, value *coefficients, const int64_t *sizes,
-                        int64_t classes) {
+static value *sum_decisions(onnx_node *n, const kernel *k, value *coefficients,
+                            const int64_t *sizes, int64_t classes) {
     builder *b = n->b;
-    int64_t duels = classes * (classes - 1) / 2;
+    int64_t pairs = classes * (classes - 1) / 2;
     value **parts = (value **)onnx_allocate(n, (size_t)classes, sizeof(value *));
-    int64_t *firsts = onnx_allocate(n, (size_t)duels, 2 * sizeof *firsts);
+    int64_t *firsts = onnx_allocate(n, (size_t)pairs, 2 * sizeof *firsts);
     if (!parts || !firsts) {
         return k->inputs;
     }
-    int64_t *seconds = firsts + duels;
-    for (int64_t i = 0, begin = 0, duel = 0; i < classes; begin += sizes[i++]) {
+    int64_t *seconds = firsts + pairs;
+    for (int64_t i = 0, begin = 0, pair = 0; i < classes; begin += sizes[i++]) {
         parts[i] = weigh(b, k, coefficients, begin, begin + sizes[i]);
-        for (int64_t j = i + 1; j < classes; j++, duel++) {
-            firsts[duel] = i * (classes - 1) + j - 1;
-            seconds[duel] = j * (classes - 1) + i;
+        for (int64_t j = i + 1; j < classes; j++, pair++) {
+            firsts[pair] = i * (classes - 1) + j - 1;
+            seconds[pair] = j * (classes - 1) + i;
         }
     }
     value *all = emit_concat(b, 1, parts, (int)classes);
-    return emit_binary(b, BINARY_ADD, emit_gather(b, all, emit_i64s(b, firsts, (int)duels), 1),
-                       emit_gather(b, all, emit_i64s(b, seconds, (int)duels), 1));
+    return emit_binary(b, BINARY_ADD, emit_gather(b, all, emit_i64s(b, firsts, (int)pairs), 1),
+                       emit_gather(b, all, emit_i64s(b, seconds, (int)pairs), 1));
 }
 
-static value *decide_duels(onnx_node *n, kernel *k, const int64_t *sizes, int64_t classes) {
+static value *decide_pairs(onnx_node *n, kernel *k, const int64_t *sizes, int64_t classes) {
     builder *b = n->b;
     value *coefficients = ML_REQUIRED_LIST(n, "coefficients"), *rho = ML_REQUIRED_LIST(n, "rho");
     int64_t count = 0;
@@ -215,7 +215,7 @@ static value *decide_duels(onnx_node *n, kernel *k, const int64_t *sizes, int64_
     set_vectors(n, k, count);
     coefficients = as_matrix(b, coefficients, classes - 1);
     value *sums = classes == 2 ? weigh(b, k, coefficients, 0, count)
-                               : sum_duels(n, k, coefficients, sizes, classes);
+                               : sum_decisions(n, k, coefficients, sizes, classes);
     return emit_cast(b, add_table(b, sums, rho), SPRAT_F32);
 }
 
@@ -237,14 +237,14 @@ static void import_svm_classifier(onnx_node *n) {
                      "it needs vectors for each class, and a 'prob_b' for each 'prob_a'");
         return;
     }
-    value *scores = decide_duels(n, &k, sizes, count);
-    value *wins = emit(b, &op_duels, &(duels_attrs){(int)count}, INPUTS(scores));
+    value *scores = decide_pairs(n, &k, sizes, count);
+    value *wins = emit(b, &op_one_vs_one, &(one_vs_one_attrs){(int)count}, INPUTS(scores));
     n->out[0] = ml_best_class(b, wins, classes);
     if (slopes) {
         value *odds =
             emit_binary(b, BINARY_ADD, emit_binary(b, BINARY_MUL, scores, slopes), shifts);
         value *chances = emit_unary(b, UNARY_SIGMOID, emit_unary(b, UNARY_NEGATE, odds));
-        scores = emit(b, &op_duels, &(duels_attrs){(int)count, true}, INPUTS(chances));
+        scores = emit(b, &op_one_vs_one, &(one_vs_one_attrs){(int)count, true}, INPUTS(chances));
     } else if (count == 2) {
         scores = ml_both_classes(b, scores, false);
     }
@@ -254,10 +254,10 @@ static void import_svm_classifier(onnx_node *n) {
 const onnx_op_table onnx_ml_linear_ops = {
     "ai.onnx.ml",
     (const onnx_op[]){
-        {"LinearClassifier", 1, 1, 1, import_linear_classifier},
-        {"LinearRegressor", 1, 1, 1, import_linear_regressor},
-        {"SVMClassifier", 1, 1, 1, import_svm_classifier},
-        {"SVMRegressor", 1, 1, 1, import_svm_regressor},
+        {"LinearClassifier", 1, {1, 1}, import_linear_classifier},
+        {"LinearRegressor", 1, {1, 1}, import_linear_regressor},
+        {"SVMClassifier", 1, {1, 1}, import_svm_classifier},
+        {"SVMRegressor", 1, {1, 1}, import_svm_regressor},
         {0},
     },
 };

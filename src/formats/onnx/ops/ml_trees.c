@@ -415,9 +415,9 @@ static void import_tree_classifier(onnx_node *n) {
 const onnx_op_table onnx_ml_tree_ops = {
     "ai.onnx.ml",
     (const onnx_op[]){
-        {"TreeEnsemble", 5, 1, 1, import_tree_ensemble},
-        {"TreeEnsembleClassifier", 1, 1, 1, import_tree_classifier},
-        {"TreeEnsembleRegressor", 1, 1, 1, import_tree_regressor},
+        {"TreeEnsemble", 5, {1, 1}, import_tree_ensemble},
+        {"TreeEnsembleClassifier", 1, {1, 1}, import_tree_classifier},
+        {"TreeEnsembleRegressor", 1, {1, 1}, import_tree_regressor},
         {0},
     },
 };

@@ -1,4 +1,4 @@
-/* Softmax and its kin, and the normalisations that take their statistics from the input. */
+/* Softmax and its kin, and the normalisations. */
 #include "ops/nn/norm.h"
 
 #include <inttypes.h>
@@ -6,6 +6,7 @@
 #include "formats/onnx/ops/operands.h"
 #include "ops/math/elementwise.h"
 #include "ops/math/reduce.h"
+#include "ops/nn/window.h"
 #include "ops/shape/check.h"
 #include "ops/shape/pad.h"
 #include "ops/shape/range.h"
@@ -190,25 +191,127 @@ static void import_mean_variance_norm(onnx_node *n) {
     n->out[0] = emit_binary(b, BINARY_DIV, centred, divisor);
 }
 
+static void import_lrn(onnx_node *n) {
+    builder *b = n->b;
+    int64_t size = onnx_require(n, "size") ? onnx_int(n, "size", 1) : 1;
+    if (size < 1 || size > WINDOW_LIMIT) {
+        builder_fail(b, SPRAT_ERROR_MODEL, "a 'size' of %" PRId64 " is out of range", size);
+        return;
+    }
+    lrn_parameters p = {.sizes = (int64_t[]){1, size},
+                        .rank = 2,
+                        .alpha = onnx_float(n, "alpha", 1e-4F),
+                        .beta = onnx_float(n, "beta", 0.75F),
+                        .bias = onnx_float(n, "bias", 1)};
+    n->out[0] = emit_lrn(b, n->in[0], &p);
+}
+
+/* ---- Batch norm ---- */
+
+enum { BN_X, BN_SCALE, BN_BIAS, BN_MEAN, BN_VARIANCE, BN_INPUTS };
+
+static bool check_statistics(onnx_node *n, bool per_channel) {
+    const fact *x = &n->in[BN_X]->fact;
+    dim channels = x->rank == 1 ? dim_of(1) : fact_dim(x, 1);
+    for (int i = BN_SCALE; i < BN_INPUTS; i++) {
+        const fact *f = &n->in[i]->fact;
+        if (x->rank == 0 || dim_differ(fact_dim(f, 0), channels) ||
+            (per_channel && f->rank != RANK_UNKNOWN && f->rank != 1)) {
+            builder_fail(n->b, SPRAT_ERROR_SHAPE, "input %d is %s, which does not suit %s", i,
+                         fact_label(f).text, fact_label(x).text);
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Replaces the statistics with those of x, whose reduced axes come first, and updates the old. */
+static void measure_batch(onnx_node *n, value **in, value *axes, float momentum) {
+    builder *b = n->b;
+    value *mean = emit_reduce(b, REDUCE_MEAN, in[BN_X], axes, false);
+    in[BN_X] = emit_binary(b, BINARY_SUB, in[BN_X], mean);
+    value *measured[] = {
+        mean,
+        emit_reduce(b, REDUCE_MEAN, emit_binary(b, BINARY_MUL, in[BN_X], in[BN_X]), axes, false)};
+    for (int i = 0; i < 2; i++) {
+        dtype type = n->in[BN_MEAN + i]->fact.type;
+        value *kept = emit_binary_scalar(b, BINARY_MUL, in[BN_MEAN + i], momentum);
+        value *added = emit_binary_scalar(b, BINARY_MUL, measured[i], 1.0 - momentum);
+        n->out[1 + i] = emit_cast(b, emit_binary(b, BINARY_ADD, kept, added), type);
+        n->out[3 + i] = n->opset < 14 ? emit_cast(b, measured[i], type) : NULL;
+    }
+    in[BN_MEAN] = emit_scalar(b, mean->fact.type, 0);
+    in[BN_VARIANCE] = measured[1];
+}
+
+static bool is_training(onnx_node *n) {
+    onnx_accept(n, "consumed_inputs");
+    onnx_accept(n, "is_test");
+    bool has_statistics = false;
+    for (int i = 1; i < n->output_count; i++) {
+        has_statistics |= onnx_wants(n, i);
+    }
+    bool training = n->opset < 14 ? has_statistics : onnx_flag(n, "training_mode", false);
+    if (has_statistics && !training) {
+        builder_fail(n->b, SPRAT_ERROR_MODEL, "only training_mode gives running statistics");
+    }
+    return training;
+}
+
+/* Its inputs may differ in type, so it does its own widening. */
+static void import_batch_norm(onnx_node *n) {
+    builder *b = n->b;
+    bool per_channel = n->opset >= 9 || onnx_flag(n, "spatial", true), training = is_training(n);
+    float epsilon = onnx_float(n, "epsilon", 1e-5F), momentum = onnx_float(n, "momentum", 0.9F);
+    if (!check_statistics(n, per_channel)) {
+        return;
+    }
+    dtype type = n->in[BN_X]->fact.type, wide = type == SPRAT_F64 ? SPRAT_F64 : SPRAT_F32;
+    value *in[BN_INPUTS];
+    for (int i = 0; i < BN_INPUTS; i++) {
+        in[i] = emit_cast(b, n->in[i], wide);
+    }
+    int rank = in[BN_X]->fact.rank;
+    bool moved = per_channel && rank != 1 && (training || rank == RANK_UNKNOWN);
+    in[BN_X] = moved ? emit_move_axis(b, in[BN_X], 1, -1) : in[BN_X];
+    if (training) {
+        measure_batch(n, in, moved ? emit_axes(b, in[BN_X], 0, 1) : emit_i64s(b, I64S(0)),
+                      momentum);
+    }
+    batch_norm_parameters p = {.scale = in[BN_SCALE],
+                               .bias = in[BN_BIAS],
+                               .mean = in[BN_MEAN],
+                               .variance = in[BN_VARIANCE],
+                               .epsilon = epsilon,
+                               .axes_after = per_channel && !moved ? rank - 2 : 0};
+    value *y = emit_batch_norm(b, in[BN_X], &p);
+    y = moved ? emit_move_axis(b, y, -1, 1) : y;
+    n->out[0] = type == wide
+                    ? y
+                    : emit(b, &op_cast, &(cast_attrs){.to = type, .skippable = true}, INPUTS(y));
+}
+
 static const onnx_op ops[] = {
-    {"GroupNormalization", 18, 3, 3, import_group_norm, ONNX_WIDEN},
-    {"Hardmax", 1, 1, 1, import_softmax, 0, HARDMAX},
-    {"InstanceNormalization", 1, 3, 3, import_instance_norm, ONNX_WIDEN},
+    {"BatchNormalization", 1, {BN_INPUTS, BN_INPUTS}, import_batch_norm},
+    {"GroupNormalization", 18, {3, 3}, import_group_norm, ONNX_WIDEN},
+    {"Hardmax", 1, {1, 1}, import_softmax, 0, HARDMAX},
+    {"InstanceNormalization", 1, {3, 3}, import_instance_norm, ONNX_WIDEN},
     /* ONNX Runtime's optimiser writes this and the simplified form into models of any opset. */
-    {"LayerNormalization", 1, 2, 3, import_layer_norm, 0, CENTRED},
-    {"LogSoftmax", 1, 1, 1, import_softmax, ONNX_WIDEN, LOG_SOFTMAX},
-    {"LpNormalization", 1, 1, 1, import_lp_norm, ONNX_WIDEN},
-    {"MeanVarianceNormalization", 1, 1, 1, import_mean_variance_norm, ONNX_WIDEN},
-    {"RMSNormalization", 23, 2, 2, import_layer_norm, 0, ROOT_MEAN_SQUARE},
-    {"SimplifiedLayerNormalization", 1, 2, 2, import_layer_norm, 0, ROOT_MEAN_SQUARE},
-    {"Softmax", 1, 1, 1, import_softmax, ONNX_WIDEN, SOFTMAX},
+    {"LayerNormalization", 1, {2, 3}, import_layer_norm, 0, CENTRED},
+    {"LRN", 1, {1, 1}, import_lrn, ONNX_WIDEN},
+    {"LogSoftmax", 1, {1, 1}, import_softmax, ONNX_WIDEN, LOG_SOFTMAX},
+    {"LpNormalization", 1, {1, 1}, import_lp_norm, ONNX_WIDEN},
+    {"MeanVarianceNormalization", 1, {1, 1}, import_mean_variance_norm, ONNX_WIDEN},
+    {"RMSNormalization", 23, {2, 2}, import_layer_norm, 0, ROOT_MEAN_SQUARE},
+    {"SimplifiedLayerNormalization", 1, {2, 2}, import_layer_norm, 0, ROOT_MEAN_SQUARE},
+    {"Softmax", 1, {1, 1}, import_softmax, ONNX_WIDEN, SOFTMAX},
     {NULL},
 };
 
 static const onnx_op microsoft_ops[] = {
-    {"SimplifiedLayerNormalization", 1, 2, 2, import_layer_norm, 0, ROOT_MEAN_SQUARE},
-    {"SkipLayerNormalization", 1, 3, 5, import_skip_layer_norm, 0, CENTRED},
-    {"SkipSimplifiedLayerNormalization", 1, 3, 4, import_skip_layer_norm, 0, ROOT_MEAN_SQUARE},
+    {"SimplifiedLayerNormalization", 1, {2, 2}, import_layer_norm, 0, ROOT_MEAN_SQUARE},
+    {"SkipLayerNormalization", 1, {3, 5}, import_skip_layer_norm, 0, CENTRED},
+    {"SkipSimplifiedLayerNormalization", 1, {3, 4}, import_skip_layer_norm, 0, ROOT_MEAN_SQUARE},
     {NULL},
 };
 

@@ -67,9 +67,9 @@ static void import_dequantize_packed(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"DequantizePacked", 29, 1, 1, import_dequantize_packed},
-    {"Pack", 29, 1, 1, import_packing, 0, PACK},
-    {"Unpack", 29, 2, 2, import_packing, 0, UNPACK},
+    {"DequantizePacked", 29, {1, 1}, import_dequantize_packed},
+    {"Pack", 29, {1, 1}, import_packing, 0, PACK},
+    {"Unpack", 29, {2, 2}, import_packing, 0, UNPACK},
     {NULL},
 };
 

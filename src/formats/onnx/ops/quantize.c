@@ -40,7 +40,7 @@ void onnx_import_quantize(onnx_node *n) {
     }
     quantize_attrs attrs = read_granularity(n, SPRAT_F32);
     value *x = as_f32(b, n->in[0]), *scale = as_f32(b, n->in[1]);
-    if (precision == SPRAT_F16 || precision == SPRAT_BF16) {
+    if (dtype_is_half(precision)) {
         x = as_f32(b, emit_cast(b, x, precision));
         scale = as_f32(b, emit_cast(b, scale, precision));
         x = as_f32(b, emit_cast(b, emit(b, &op_quantize, &attrs, INPUTS(x, scale)), precision));
@@ -175,13 +175,13 @@ void onnx_import_quantized_conv(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"ConvInteger", 10, 2, 4, import_conv_integer},
-    {"DequantizeLinear", 10, 2, 3, onnx_import_dequantize},
-    {"DynamicQuantizeLinear", 11, 1, 1, import_dynamic_quantize},
-    {"MatMulInteger", 10, 2, 4, import_matmul_integer},
-    {"QLinearConv", 10, 8, 9, onnx_import_quantized_conv},
-    {"QLinearMatMul", 10, 8, 8, import_quantized_matmul},
-    {"QuantizeLinear", 10, 2, 3, onnx_import_quantize},
+    {"ConvInteger", 10, {2, 4}, import_conv_integer},
+    {"DequantizeLinear", 10, {2, 3}, onnx_import_dequantize},
+    {"DynamicQuantizeLinear", 11, {1, 1}, import_dynamic_quantize},
+    {"MatMulInteger", 10, {2, 4}, import_matmul_integer},
+    {"QLinearConv", 10, {8, 9}, onnx_import_quantized_conv},
+    {"QLinearMatMul", 10, {8, 8}, import_quantized_matmul},
+    {"QuantizeLinear", 10, {2, 3}, onnx_import_quantize},
     {NULL},
 };
 

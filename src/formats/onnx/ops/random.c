@@ -128,13 +128,13 @@ static void import_dropout(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"Bernoulli", 15, 1, 1, import_bernoulli},
-    {"Dropout", 1, 1, 3, import_dropout},
-    {"Multinomial", 7, 1, 1, import_multinomial, ONNX_WIDEN},
-    {"RandomNormal", 1, 0, 0, import_random, 0, NORMAL},
-    {"RandomNormalLike", 1, 1, 1, import_random_like, 0, NORMAL},
-    {"RandomUniform", 1, 0, 0, import_random, 0, UNIFORM},
-    {"RandomUniformLike", 1, 1, 1, import_random_like, 0, UNIFORM},
+    {"Bernoulli", 15, {1, 1}, import_bernoulli},
+    {"Dropout", 1, {1, 3}, import_dropout},
+    {"Multinomial", 7, {1, 1}, import_multinomial, ONNX_WIDEN},
+    {"RandomNormal", 1, {0, 0}, import_random, 0, NORMAL},
+    {"RandomNormalLike", 1, {1, 1}, import_random_like, 0, NORMAL},
+    {"RandomUniform", 1, {0, 0}, import_random, 0, UNIFORM},
+    {"RandomUniformLike", 1, {1, 1}, import_random_like, 0, UNIFORM},
     {NULL},
 };
 

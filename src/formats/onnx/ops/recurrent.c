@@ -160,14 +160,14 @@ static void import_quantized_lstm(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"RNN", 1, 3, 6, import_recurrent, ONNX_WIDEN, CELL_RNN},
-    {"GRU", 1, 3, 6, import_recurrent, ONNX_WIDEN, CELL_GRU},
-    {"LSTM", 1, 3, 8, import_recurrent, ONNX_WIDEN, CELL_LSTM},
+    {"RNN", 1, {3, 6}, import_recurrent, ONNX_WIDEN, CELL_RNN},
+    {"GRU", 1, {3, 6}, import_recurrent, ONNX_WIDEN, CELL_GRU},
+    {"LSTM", 1, {3, 8}, import_recurrent, ONNX_WIDEN, CELL_LSTM},
     {NULL},
 };
 
 static const onnx_op microsoft_ops[] = {
-    {"DynamicQuantizeLSTM", 1, 3, 12, import_quantized_lstm, 0, CELL_LSTM},
+    {"DynamicQuantizeLSTM", 1, {3, 12}, import_quantized_lstm, 0, CELL_LSTM},
     {NULL},
 };
 

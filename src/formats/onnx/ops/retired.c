@@ -73,13 +73,13 @@ static void import_dynamic_slice(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"Affine", 1, 1, 1, import_affine, ONNX_WIDEN},
-    {"Crop", 1, 1, 1, import_crop},
-    {"DynamicSlice", 1, 3, 4, import_dynamic_slice},
-    {"ImageScaler", 1, 1, 1, import_image_scaler, ONNX_WIDEN},
-    {"ParametricSoftplus", 1, 1, 1, import_scaled_activation, ONNX_WIDEN, UNARY_SOFTPLUS},
-    {"Scale", 1, 1, 1, import_scale, ONNX_WIDEN},
-    {"ScaledTanh", 1, 1, 1, import_scaled_activation, ONNX_WIDEN, UNARY_TANH},
+    {"Affine", 1, {1, 1}, import_affine, ONNX_WIDEN},
+    {"Crop", 1, {1, 1}, import_crop},
+    {"DynamicSlice", 1, {3, 4}, import_dynamic_slice},
+    {"ImageScaler", 1, {1, 1}, import_image_scaler, ONNX_WIDEN},
+    {"ParametricSoftplus", 1, {1, 1}, import_scaled_activation, ONNX_WIDEN, UNARY_SOFTPLUS},
+    {"Scale", 1, {1, 1}, import_scale, ONNX_WIDEN},
+    {"ScaledTanh", 1, {1, 1}, import_scaled_activation, ONNX_WIDEN, UNARY_TANH},
     {NULL},
 };
 

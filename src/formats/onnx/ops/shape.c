@@ -331,29 +331,29 @@ static void import_space_to_depth(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"Concat", 1, 1, VARIADIC, import_concat},
-    {"Constant", 1, 0, 0, import_constant},
-    {"ConstantOfShape", 9, 1, 1, import_constant_of_shape},
-    {"DepthToSpace", 1, 1, 1, import_depth_to_space},
-    {"Expand", 8, 2, 2, import_expand},
-    {"Flatten", 1, 1, 1, import_flatten},
-    {"Identity", 1, 1, 1, import_identity},
-    {"Reshape", 1, 1, 2, import_reshape},
-    {"Shape", 1, 1, 1, import_shape},
-    {"Size", 1, 1, 1, import_size},
-    {"Slice", 1, 1, 5, import_slice},
-    {"SpaceToDepth", 1, 1, 1, import_space_to_depth},
-    {"Split", 1, 1, 2, import_split},
-    {"Squeeze", 1, 1, 2, import_squeeze},
-    {"Tile", 1, 3, 3, import_first_tile},
-    {"Tile", 6, 2, 2, import_tile},
-    {"Transpose", 1, 1, 1, import_transpose},
-    {"Unsqueeze", 1, 1, 2, import_unsqueeze},
+    {"Concat", 1, {1, VARIADIC}, import_concat},
+    {"Constant", 1, {0, 0}, import_constant},
+    {"ConstantOfShape", 9, {1, 1}, import_constant_of_shape},
+    {"DepthToSpace", 1, {1, 1}, import_depth_to_space},
+    {"Expand", 8, {2, 2}, import_expand},
+    {"Flatten", 1, {1, 1}, import_flatten},
+    {"Identity", 1, {1, 1}, import_identity},
+    {"Reshape", 1, {1, 2}, import_reshape},
+    {"Shape", 1, {1, 1}, import_shape},
+    {"Size", 1, {1, 1}, import_size},
+    {"Slice", 1, {1, 5}, import_slice},
+    {"SpaceToDepth", 1, {1, 1}, import_space_to_depth},
+    {"Split", 1, {1, 2}, import_split},
+    {"Squeeze", 1, {1, 2}, import_squeeze},
+    {"Tile", 1, {3, 3}, import_first_tile},
+    {"Tile", 6, {2, 2}, import_tile},
+    {"Transpose", 1, {1, 1}, import_transpose},
+    {"Unsqueeze", 1, {1, 2}, import_unsqueeze},
     {NULL},
 };
 
 static const onnx_op microsoft_ops[] = {
-    {"ExpandDims", 1, 2, 2, import_expand_dims},
+    {"ExpandDims", 1, {2, 2}, import_expand_dims},
     {NULL},
 };
 

@@ -58,12 +58,12 @@ static void import_mel_weights(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"DFT", 17, 1, 3, import_dft, ONNX_WIDEN},
-    {"STFT", 17, 2, 4, import_stft, ONNX_WIDEN},
-    {"HannWindow", 17, 1, 1, import_window, 0, HANN},
-    {"HammingWindow", 17, 1, 1, import_window, 0, HAMMING},
-    {"BlackmanWindow", 17, 1, 1, import_window, 0, BLACKMAN},
-    {"MelWeightMatrix", 17, 5, 5, import_mel_weights},
+    {"DFT", 17, {1, 3}, import_dft, ONNX_WIDEN},
+    {"STFT", 17, {2, 4}, import_stft, ONNX_WIDEN},
+    {"HannWindow", 17, {1, 1}, import_window, 0, HANN},
+    {"HammingWindow", 17, {1, 1}, import_window, 0, HAMMING},
+    {"BlackmanWindow", 17, {1, 1}, import_window, 0, BLACKMAN},
+    {"MelWeightMatrix", 17, {5, 5}, import_mel_weights},
     {NULL},
 };
 

@@ -142,11 +142,11 @@ static void import_murmur_hash(onnx_node *n) {
 const onnx_op_table onnx_string_ops = {
     "",
     (const onnx_op[]){
-        {"RegexFullMatch", 20, 1, 1, import_regex_full_match},
-        {"StringConcat", 20, 2, 2, import_string_concat},
-        {"StringNormalizer", 10, 1, 1, import_string_normalizer},
-        {"StringSplit", 20, 1, 1, import_string_split},
-        {"TfIdfVectorizer", 9, 1, 1, import_tf_idf_vectorizer},
+        {"RegexFullMatch", 20, {1, 1}, import_regex_full_match},
+        {"StringConcat", 20, {2, 2}, import_string_concat},
+        {"StringNormalizer", 10, {1, 1}, import_string_normalizer},
+        {"StringSplit", 20, {1, 1}, import_string_split},
+        {"TfIdfVectorizer", 9, {1, 1}, import_tf_idf_vectorizer},
         {0},
     },
 };
@@ -154,8 +154,8 @@ const onnx_op_table onnx_string_ops = {
 const onnx_op_table onnx_microsoft_string_ops = {
     "com.microsoft",
     (const onnx_op[]){
-        {"MurmurHash3", 1, 1, 1, import_murmur_hash},
-        {"Tokenizer", 1, 1, 1, import_tokenizer},
+        {"MurmurHash3", 1, {1, 1}, import_murmur_hash},
+        {"Tokenizer", 1, {1, 1}, import_tokenizer},
         {0},
     },
 };

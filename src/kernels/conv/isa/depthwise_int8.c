@@ -13,7 +13,7 @@ enum {
 };
 
 /* Some vectors of channels, and the tile of outputs that is being summed. */
-typedef struct panel {
+typedef struct channel_block {
     vu sums[FINISH_ROWS][VECTORS];
     int64_t done;              /* the rows of `sums` before the tile's */
     const uint8_t *rows[ROWS]; /* the last real one repeats */
@@ -23,19 +23,21 @@ typedef struct panel {
     int64_t tap_quads, tap_offsets[MOST_TAP_QUADS][QUAD];
     vi tap_weights[MOST_TAP_QUADS][VECTORS];
 #endif
-} panel;
+} channel_block;
 
-static vi weights_at(const depthwise_int8_run *run, const panel *p, int64_t tap, int64_t v) {
+static vi weights_at(const depthwise_int8_run *run, const channel_block *p, int64_t tap,
+                     int64_t v) {
     return vi_load(run->weights + tap * p->weight_pitch + p->column + v * LANES);
 }
 
-static vi zeros_at(const depthwise_int8_run *run, const panel *p, int64_t v) {
+static vi zeros_at(const depthwise_int8_run *run, const channel_block *p, int64_t v) {
     int64_t count = min_i64(LANES, p->columns - v * LANES);
     return run->zeros.b ? (vi)vf_load_n(run->zeros.b + p->column + v * LANES, count) : (vi){0};
 }
 
 /* Each weight meets a byte that is widened to match. `count` is that of the vector's channels. */
-ALWAYS_INLINE void dot_channels(const depthwise_int8_run *run, panel *p, int64_t v, int64_t count) {
+ALWAYS_INLINE void dot_channels(const depthwise_int8_run *run, channel_block *p, int64_t v,
+                                int64_t count) {
     vi zeros = zeros_at(run, p, v);
     vu sums[ROWS] = {0};
     for (int64_t tap = 0; tap < run->a.segments; tap++) {
@@ -53,7 +55,7 @@ ALWAYS_INLINE void dot_channels(const depthwise_int8_run *run, panel *p, int64_t
 #if defined(SPRAT_AVX512)
 /* Repeating 16 bytes in each quarter of a vector costs nothing, while widening them takes a
  * shuffle. Quarter j then picks byte j of each quad, so the channels come out transposed. */
-ALWAYS_INLINE void dot_channels_native(const depthwise_int8_run *run, panel *p, int64_t v) {
+ALWAYS_INLINE void dot_channels_native(const depthwise_int8_run *run, channel_block *p, int64_t v) {
     const vi order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
     const vi shifts = {0, 0, 0, 0, 8, 8, 8, 8, 16, 16, 16, 16, 24, 24, 24, 24};
     vi sums[ROWS] = {0};
@@ -87,7 +89,7 @@ ALWAYS_INLINE void transpose_quarters(vi *to, const vi *from) {
 
 /* Interleaving the bytes of four taps gives each channel a full quad, in the order of
  * transpose_quarters(). This lays out the weights to match, with zeros after the last tap. */
-static void gather_tap_quads(const depthwise_int8_run *run, panel *p, bool native) {
+static void gather_tap_quads(const depthwise_int8_run *run, channel_block *p, bool native) {
     int64_t taps = run->a.segments, quads = ceil_div(taps, QUAD);
     p->tap_quads = native && p->columns == PANEL && quads <= MOST_TAP_QUADS ? quads : 0;
     for (int64_t q = 0; q < p->tap_quads; q++) {
@@ -103,7 +105,7 @@ static void gather_tap_quads(const depthwise_int8_run *run, panel *p, bool nativ
 }
 
 /* Half of a tile's rows. */
-ALWAYS_INLINE void dot_tap_quads(panel *p, int first) {
+ALWAYS_INLINE void dot_tap_quads(channel_block *p, int first) {
     vi sums[ROWS / 2][VECTORS] = {0};
     for (int64_t q = 0; q < p->tap_quads; q++) {
         const int64_t *offsets = p->tap_offsets[q];
@@ -129,7 +131,7 @@ ALWAYS_INLINE void dot_tap_quads(panel *p, int first) {
 }
 #endif
 
-static __attribute__((noinline)) void sum_tile(const depthwise_int8_run *run, panel *p,
+static __attribute__((noinline)) void sum_tile(const depthwise_int8_run *run, channel_block *p,
                                                bool native) {
     int64_t v = 0;
 #if defined(SPRAT_AVX512)
@@ -151,7 +153,7 @@ static __attribute__((noinline)) void sum_tile(const depthwise_int8_run *run, pa
     }
 }
 
-static void run_panel(const depthwise_int8_run *run, panel *p) {
+static void run_panel(const depthwise_int8_run *run, channel_block *p) {
     bool native = has_native_dot4() && !run->zeros.b;
 #if defined(SPRAT_AVX512)
     gather_tap_quads(run, p, native);
@@ -185,7 +187,7 @@ static void run_panel(const depthwise_int8_run *run, panel *p) {
 }
 
 static void run_panels(const depthwise_int8_run *run) {
-    panel p;
+    channel_block p;
     p.weight_pitch = round_up(run->channels, DEPTHWISE_INT8_CHANNELS);
     for (p.column = 0; p.column < run->channels; p.column += PANEL) {
         p.columns = min_i64(PANEL, run->channels - p.column);

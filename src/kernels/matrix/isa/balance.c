@@ -18,15 +18,15 @@ void make_room_for_tables(gemm_b *b, const gemm_weights *weights) {
 }
 
 /* One vector of a panel's columns. */
-typedef struct strip {
+typedef struct column_vector {
     float *data;
     int64_t pitch;
-} strip;
+} column_vector;
 
-static strip strip_at(const gemm_b *b, int64_t column) {
+static column_vector strip_at(const gemm_b *b, int64_t column) {
     int64_t first = column - column % b->panel;
-    return (strip){.data = (float *)panel_data(b, first) + (column - first),
-                   .pitch = panel_pitch(b, first)};
+    return (column_vector){.data = (float *)panel_data(b, first) + (column - first),
+                           .pitch = panel_pitch(b, first)};
 }
 
 /* The scales of a panel's columns, with each row times its factor if there are any. */
@@ -137,7 +137,7 @@ static bool find_row_factors(const gemm_b *b, const balance_tables *tables) {
 
 /* Gives whether the strip is fit for pairing. */
 static bool balance_strip(const gemm_b *b, const balance_tables *tables, int64_t column) {
-    strip s = strip_at(b, column);
+    column_vector s = strip_at(b, column);
     const float *factors = tables->depth_scales;
     vf scale = vf_load(tables->column_scales + column);
     vf correction = vf_zero(), drift = vf_zero(), previous = vf_zero();

@@ -1,4 +1,4 @@
-#include "ops/ml/locator.h"
+#include "ops/index/locator.h"
 
 #include "kernels/index.h"
 #include "ops/index/indices.h"

@@ -1,4 +1,4 @@
-#include "ops/math/similarity.h"
+#include "ops/math/best_similarity.h"
 
 #include "ops/sparse/segment.h"
 
@@ -7,7 +7,7 @@ static bool is_bytes(dtype type) {
 }
 
 static status check_types(const best_similarity_attrs *attrs, dtype queries, dtype vectors) {
-    bool floats = vectors == SPRAT_F32 || vectors == SPRAT_F16 || vectors == SPRAT_BF16;
+    bool floats = vectors == SPRAT_F32 || dtype_is_half(vectors);
     bool fits = attrs->metric == SPRAT_METRIC_DOT
                     ? queries == SPRAT_F32 && (is_bytes(vectors) || (floats && !attrs->bits))
                     : is_bytes(queries) && is_bytes(vectors) && !attrs->bits;

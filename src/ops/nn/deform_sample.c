@@ -1,8 +1,8 @@
-#include "ops/nn/deform.h"
+#include "ops/nn/deform_sample.h"
 
 #include <math.h>
 
-#include "cpu/conv/step.h"
+#include "ops/nn/conv.h"
 
 enum { X, WEIGHTS, OFFSETS, MASK };
 
@@ -111,9 +111,10 @@ static void sample_pixels(void *context, int64_t begin, int64_t end, int worker)
     int64_t taps = window_tap_count(&g), channels = s->in[X].shape[1];
     for (int64_t pixel = begin; pixel < end; pixel++) {
         for (int64_t i = 0; i < a->offset_groups * taps; i++) {
+            int64_t group = i / taps, width = channels / a->offset_groups;
             corners c;
             find_corners(s, &g, pixel, pixel * a->offset_groups * taps + i, &c);
-            interpolate(s, &c, share_of(channels, a->offset_groups, i / taps),
+            interpolate(s, &c, (interval){.begin = group * width, .end = (group + 1) * width},
                         pixel * channels * taps + i % taps, taps);
         }
     }

@@ -1,5 +1,6 @@
-/* Every part of the API, as errands on objects that threads may share. Each errand gives a digest
- * of its results, which depends on its size alone. None does floating-point arithmetic itself. */
+/* Every part of the API, as workloads on objects that threads may share. Each workload gives a
+ * digest of its results, which depends on its size alone. None does floating-point arithmetic
+ * itself. */
 #pragma once
 
 #include <pthread.h>
@@ -151,7 +152,7 @@ static uint64_t trim(const commons *c, int size) {
 static uint64_t save_and_load(const commons *c, int size) {
     static atomic_int saves;
     char path[64];
-    (void)snprintf(path, sizeof path, "errand-%d-%d.tar", (int)getpid(), saves++);
+    (void)snprintf(path, sizeof path, "workload-%d-%d.tar", (int)getpid(), saves++);
     sprat_model *loaded = NULL;
     bool made = CALL(sprat_model_save(c->network, path)) &&
                 CALL(sprat_model_load(path, &(sprat_load_options){c->threads}, &loaded));
@@ -291,17 +292,17 @@ static uint64_t rank(const commons *c, int size) {
     return digest;
 }
 
-static uint64_t (*const errands[])(const commons *c, int size) = {
+static uint64_t (*const workloads[])(const commons *c, int size) = {
     run_network, select_output, describe,        trim,     save_and_load, run_mixed,
     step_states, push_stream,   score_documents, evaluate, rank,
 };
 
-typedef uint64_t digests[COUNT_OF(errands)][SIZES];
+typedef uint64_t digests[COUNT_OF(workloads)][SIZES];
 
-static void run_every_errand(const commons *c, digests results) {
-    for (size_t i = 0; i < COUNT_OF(errands); i++) {
+static void run_every_workload(const commons *c, digests results) {
+    for (size_t i = 0; i < COUNT_OF(workloads); i++) {
         for (int size = 0; size < SIZES; size++) {
-            results[i][size] = errands[i](c, size);
+            results[i][size] = workloads[i](c, size);
         }
     }
 }

@@ -1,4 +1,4 @@
-#include "ops/math/distances.h"
+#include "ops/math/squared_distances.h"
 
 #include "kernels/distances.h"
 #include "ops/math/arithmetic.h"

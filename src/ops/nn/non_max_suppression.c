@@ -129,7 +129,7 @@ static void suppress_class(const suppress_job *job, int64_t task, uint64_t *heap
         heap[0] = heap[--left];
         sift_down(heap, left, 0);
         float box[BOX_FIELDS];
-        read_box(boxes + index * 4, ((const suppress_attrs *)s->attrs)->centred, box);
+        read_box(boxes + index * 4, ((const non_max_suppression_attrs *)s->attrs)->centred, box);
         if (!KERNELS(sampling_kernels)->overlaps_any(box, kept, n, count, job->max_overlap)) {
             for (int i = 0; i < BOX_FIELDS; i++) {
                 kept[i * n + count] = box[i];
@@ -193,14 +193,14 @@ static status suppress_run(const step *s, const run_context *c) {
     return write_rows(&job, c, tasks);
 }
 
-const op op_suppress = {
+const op op_non_max_suppression = {
     .name = "non_max_suppression",
     .flags = OP_DYNAMIC,
     .min_inputs = 2,
     .max_inputs = INPUT_COUNT,
     .outputs = 1,
-    .attrs_size = sizeof(suppress_attrs),
-    .fields = (const field[]){FIELD(suppress_attrs, centred), {0}},
+    .attrs_size = sizeof(non_max_suppression_attrs),
+    .fields = (const field[]){FIELD(non_max_suppression_attrs, centred), {0}},
     .infer = suppress_infer,
     .prepare = suppress_prepare,
     .run = suppress_run,

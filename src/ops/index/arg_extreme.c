@@ -1,0 +1,116 @@
+#include "kernels/reduce.h"
+#include "ops/index/sort_keys.h"
+#include "ops/math/along.h"
+#include "ops/math/arithmetic.h"
+#include "ops/math/reduce.h"
+
+enum { COLUMN_TILE = 512 };
+
+static status infer_arg_extreme(inference *c) {
+    const arg_extreme_attrs *attrs = c->attrs;
+    const fact *x = c->in[0];
+    fact *out = &c->out[0];
+    int axis = attrs->axis;
+    out->type = SPRAT_I64;
+    TRY(check_ranked(x, &axis));
+    if (x->rank == RANK_UNKNOWN) {
+        return SPRAT_OK;
+    }
+    out->rank = 0;
+    for (int i = 0; i < x->rank; i++) {
+        if (i != axis || attrs->keep_axis) {
+            out->shape[out->rank++] = i == axis ? dim_of(1) : x->shape[i];
+        }
+    }
+    if (dim_is(x->shape[axis], 0) && dim_less(dim_of(0), fact_count(out))) {
+        return fail(SPRAT_ERROR_SHAPE, "axis %d is empty, so it has no extreme", axis);
+    }
+    return SPRAT_OK;
+}
+
+static int map_arg_extreme_axis(const inference *c, int input, int axis, int output) {
+    (void)input, (void)output;
+    const arg_extreme_attrs *attrs = c->attrs;
+    return axis_beside(axis, 1U << axis_from_front(attrs->axis, c->in[0]->rank), attrs->keep_axis);
+}
+
+static void arrange_arg_extreme(step *s) {
+    view *x = &s->in[0];
+    int axis = axis_from_front(((const arg_extreme_attrs *)s->attrs)->axis, x->rank);
+    if (x->type != SPRAT_F32 || x->shape[axis] > INT32_MAX) {
+        put_innermost(x, axis);
+    }
+    arrange_like_input(s, 1U << axis);
+}
+
+static int64_t locate_by_keys(const arg_extreme_attrs *attrs, dtype type, const void *row,
+                              int64_t length) {
+    int64_t best = INT64_MIN, where = 0;
+    bool floats = dtype_is_float(type);
+    for (int64_t first = 0; first < length; first += STAGE_ELEMENTS) {
+        int64_t count = min_i64(STAGE_ELEMENTS, length - first);
+        stage keys;
+        load_sort_keys(&keys, type, element_at(type, row, first), count);
+        for (int64_t i = 0; i < count; i++) {
+            int64_t key = keys.i64[i];
+            key = attrs->smallest && !(floats && key == NAN_KEY) ? ~key : key;
+            if (key > best || (key == best && attrs->last)) {
+                best = key;
+                where = first + i;
+            }
+        }
+    }
+    return where;
+}
+
+static void locate_extremes(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const step *s = context;
+    const arg_extreme_attrs *attrs = s->attrs;
+    const reduce_kernels *k = KERNELS(reduce_kernels);
+    const view *x = &s->in[0];
+    axis_split split = split_at_axis(x, attrs->axis);
+    int64_t *to = s->out[0].data, tiles = ceil_div(split.inner, COLUMN_TILE);
+    if (x->type == SPRAT_F32 && split.inner == 1) {
+        k->locate_in_rows(to + begin, (const float *)x->data + begin * split.length, end - begin,
+                          split.length, attrs->smallest, attrs->last);
+        return;
+    }
+    for (int64_t task = begin; task < end; task++) {
+        int64_t outer = task / tiles, column = task % tiles * COLUMN_TILE;
+        const void *from =
+            element_at(x->type, x->data, outer * split.length * split.inner + column);
+        if (x->type == SPRAT_F32) {
+            k->locate_in_columns(to + outer * split.inner + column, from, split.inner, split.length,
+                                 min_i64(COLUMN_TILE, split.inner - column), attrs->smallest,
+                                 attrs->last);
+        } else {
+            to[task] = locate_by_keys(attrs, x->type, from, split.length);
+        }
+    }
+}
+
+static status run_arg_extreme(const step *s, const run_context *c) {
+    axis_split split = split_at_axis(&s->in[0], ((const arg_extreme_attrs *)s->attrs)->axis);
+    pool_ranges(c->pool, split.outer * ceil_div(split.inner, COLUMN_TILE),
+                2 * split.length * min_i64(split.inner, COLUMN_TILE) + 32, locate_extremes,
+                (void *)s);
+    return SPRAT_OK;
+}
+
+const op op_arg_extreme = {
+    .name = "arg_extreme",
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .outputs = 1,
+    .attrs_size = sizeof(arg_extreme_attrs),
+    .fields = (const field[]){FIELD(arg_extreme_attrs, axis),
+                              FIELD(arg_extreme_attrs, smallest),
+                              FIELD(arg_extreme_attrs, last),
+                              FIELD(arg_extreme_attrs, keep_axis),
+                              {0}},
+    .infer = infer_arg_extreme,
+    .arrange = arrange_arg_extreme,
+    .run = run_arg_extreme,
+    .map_axis = map_arg_extreme_axis,
+};
