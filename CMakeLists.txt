@@ -22,7 +22,7 @@ add_compile_definitions(_GNU_SOURCE)
 # No contraction: a result must not depend on which copy of a loop the compiler picked for it.
 add_compile_options(
   -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
-  -Wno-missing-field-initializers -ffp-contract=off -fno-math-errno -fno-trapping-math
+  -ffp-contract=off -fno-math-errno -fno-trapping-math
   -ffunction-sections -fdata-sections)
 add_link_options(-Wl,--gc-sections)
 if(SPRAT_MINIMAL)
@@ -31,6 +31,7 @@ endif()
 if(SPRAT_SANITIZE)
   add_compile_options(-fsanitize=${SPRAT_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
   add_link_options(-fsanitize=${SPRAT_SANITIZE})
+  add_compile_definitions(SPRAT_ASSERTS)
   if(SPRAT_SANITIZE STREQUAL thread) # whose few tests take less time than optimising would
     add_compile_options(-O0)
     set(SPRAT_WITHOUT_AVX512 ON)

@@ -22,7 +22,7 @@ build = cmake -S . -B $(1) $(2) $(CMAKE_ARGS) && cmake --build $(1) -j $(JOBS) -
 ctest = ctest -j $(JOBS) --output-on-failure --no-tests=error --test-dir
 
 .PHONY: all install wheel demo bench test test-neon test-sanitized test-packages test-models lint
-.PHONY: coverage fuzz test-races lint-format lint-python lint-c format clean
+.PHONY: test-all-models coverage fuzz test-races lint-format lint-python lint-c format clean
 .NOTPARALLEL:
 
 all:
@@ -55,7 +55,7 @@ test:
 	$(call build,$(BUILD),$(PYTHON_ARGS) -DSPRAT_TESTS=ON,all c-tests)
 	$(ctest) $(BUILD)
 	$(PYTEST) $(PARALLEL)
-	set -e; for isa in $(LOWER_ISAS); do SPRAT_ISA=$$isa $(PYTEST) tests/python/test_onnx_suite.py; done
+	set -e; for isa in $(LOWER_ISAS); do SPRAT_ISA=$$isa $(PYTEST) tests/python/onnx_format/test_onnx_suite.py; done
 	@if $(SETUP) neon $(BUILD)/arm64; then $(MAKE) test-neon; \
 	  else echo "NEON is not tested."; test -z "$$REQUIRE_NEON"; fi
 
@@ -91,10 +91,12 @@ test-packages: wheel
 	$(call build,$(BUILD)/minimal,-DSPRAT_MINIMAL=ON -DCMAKE_C_COMPILER=musl-gcc,all)
 	$(PYTEST) tests/packages
 
-test-models:
+test-models: MODELS := models and not large
+test-all-models: MODELS := models
+test-models test-all-models:
 	$(SETUP) bench
 	$(call build,$(BUILD),$(PYTHON_ARGS),all)
-	$(PYTEST) -m models
+	$(PYTEST) $(PARALLEL) -m '$(MODELS)'
 
 # Only tests that assert results count, so the fuzzers' samples and the damaged inputs are left out.
 coverage: COVERAGE := $(abspath $(BUILD))/coverage
@@ -107,7 +109,7 @@ coverage:
 	$(ctest) $(COVERAGE) -E fuzz
 	$(PYTEST) $(PARALLEL) -m 'not models and not fuzz' -k 'not piper and not vgg19'
 	set -e; for isa in $(LOWER_ISAS); do \
-	  SPRAT_ISA=$$isa $(PYTEST) tests/python/test_onnx_suite.py -k 'not vgg19'; done
+	  SPRAT_ISA=$$isa $(PYTEST) tests/python/onnx_format/test_onnx_suite.py -k 'not vgg19'; done
 	$(VENV)/bin/gcovr -j $(JOBS) --filter src/ --merge-mode-functions separate --merge-lines \
 	  --gcov-suspicious-hits-threshold 0 \
 	  --txt $(COVERAGE)/lines.txt --json-summary $(COVERAGE)/summary.json $(COVERAGE)/CMakeFiles

@@ -154,7 +154,8 @@ static void refuse_idle_options(const feeding *feed) {
 }
 
 sprat_tensor *read_inputs(const sprat_model *model) {
-    feeding feed = {model, allocate(sprat_model_input_count(model), sizeof(sprat_tensor))};
+    feeding feed = {.model = model,
+                    .inputs = allocate(sprat_model_input_count(model), sizeof(sprat_tensor))};
     for (size_t i = 1; i < operands().count; i++) {
         const char *operand = operands().items[i];
         if (strchr(operand, '=') && !names_a_file(operand)) {

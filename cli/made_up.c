@@ -17,7 +17,8 @@ static sprat_tensor made_up_tensor(const sprat_port *port, int32_t rank, const i
         if (dtype == SPRAT_STRING) {
             ((sprat_string *)tensor.data)[i] = (sprat_string){"a", 1};
         } else {
-            /* One is a valid token, mask, count or step more often than any other integer. */
+            /* Integer inputs are filled with 1, the value most likely to be a valid token, mask or
+             * count. */
             set_number(&tensor, i, is_real(dtype) ? erand48(seed) : 1);
         }
     }

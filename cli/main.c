@@ -76,7 +76,8 @@ static int dispatch(int count, char **words) {
 int main(int argc, char **argv) {
     /* Names in models and in .npz files are UTF-8, whatever the user's locale. */
     setlocale(LC_CTYPE, "C.UTF-8");
-    /* A file past its limit is then a failed write, which gets a message. */
+    /* With this signal ignored, exceeding the limit on file size is a write error that can be
+     * reported. */
     signal(SIGXFSZ, SIG_IGN);
     int code = dispatch(argc - 1, argv + 1);
     close_file(stdout, "-");

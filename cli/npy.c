@@ -182,7 +182,8 @@ static sprat_string *read_strings(const char *path, const npy_header *header, co
 sprat_tensor read_npy(file_contents file) {
     npy_header *header = allocate(1, sizeof *header);
     *header = parse_header(file);
-    sprat_tensor tensor = {header_dtype(file.path, header), header->rank, header->shape};
+    sprat_tensor tensor = {
+        .dtype = header_dtype(file.path, header), .rank = header->rank, .shape = header->shape};
     tensor.data = plain_elements(header, file.data + header->data_offset);
     if (tensor.dtype == SPRAT_STRING) {
         tensor.data = read_strings(file.path, header, tensor.data);
@@ -215,8 +216,9 @@ static void read_member(struct archive *archive, struct archive_entry *entry, co
         die("%s holds '%s', which is not a .npy file", path, name ? name : "?");
     }
     size_t size = (size_t)archive_entry_size(entry);
-    file_contents member = {format_text("%s in %s", name, path), allocate(size + 1, 1)};
-    /* The read that finds the end is the one that checks the checksum. */
+    file_contents member = {.path = format_text("%s in %s", name, path),
+                            .data = allocate(size + 1, 1)};
+    /* Read on to the end, since only then does libarchive verify the checksum. */
     for (la_ssize_t count = 1; count != 0; member.size += (size_t)count) {
         count = archive_read_data(archive, member.data + member.size, size + 1 - member.size);
         if (count < 0) {
@@ -314,7 +316,7 @@ static void write_all(struct archive *archive, const char *path, const char *dat
     }
 }
 
-/* Whoever unpacks the file must get neither a way out of their folder nor a terminal's commands. */
+/* Names must be safe to unpack: no path that leaves the folder, and no control characters. */
 static const char *member_name(const char *name) {
     name = shown(name);
     char *result = allocate(strlen(name) + sizeof ".npy", strlen("%2E")), *end = result;

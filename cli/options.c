@@ -84,8 +84,10 @@ void parse_arguments(const command *chosen, int count, char **words) {
     const char *letters = ":";
     for (size_t i = 0; i < known_count; i++) {
         const option_spec *spec = known[i].spec;
-        table[i] = (struct option){spec->name, spec->value ? required_argument : no_argument, NULL,
-                                   FIRST_LONG_CODE + (int)i};
+        table[i] = (struct option){.name = spec->name,
+                                   .has_arg = spec->value ? required_argument : no_argument,
+                                   .flag = NULL,
+                                   .val = FIRST_LONG_CODE + (int)i};
         if (spec->letter) {
             letters = format_text("%s%c%s", letters, spec->letter, spec->value ? ":" : "");
         }

@@ -31,7 +31,8 @@ const char *port_type(const sprat_port *port) {
 }
 
 const char *tensor_type(const sprat_tensor *tensor) {
-    return port_type(&(sprat_port){"", tensor->dtype, tensor->rank, tensor->shape});
+    return port_type(&(sprat_port){
+        .name = "", .dtype = tensor->dtype, .rank = tensor->rank, .shape = tensor->shape});
 }
 
 const char *duration_text(double seconds) {

@@ -47,17 +47,23 @@ static layout port_layout(const sprat_port *port) {
         die("'%s' is %s, which is no picture", port->name, port_type(port));
     }
     if (port->rank < 0) {
-        return (layout){4, false, 3, {-1, -1}};
+        return (layout){.rank = 4, .channels_last = false, .channels = 3, .size = {-1, -1}};
     }
     const int64_t *sizes = port->shape + port->rank - 3;
     bool first = sizes[0] == 3 || (sizes[0] == 1 && sizes[2] != 3);
     if (!first && (sizes[2] == 3 || sizes[2] == 1)) {
-        return (layout){port->rank, true, sizes[2], {sizes[1], sizes[0]}};
+        return (layout){.rank = port->rank,
+                        .channels_last = true,
+                        .channels = sizes[2],
+                        .size = {sizes[1], sizes[0]}};
     }
     if (!first && sizes[0] >= 0) {
         die("'%s' is %s, with no axis of 1 or 3 channels", port->name, port_type(port));
     }
-    return (layout){port->rank, false, first ? sizes[0] : 3, {sizes[2], sizes[1]}};
+    return (layout){.rank = port->rank,
+                    .channels_last = false,
+                    .channels = first ? sizes[0] : 3,
+                    .size = {sizes[2], sizes[1]}};
 }
 
 static size_t option_extent(const char *name, extent *result) {
@@ -86,8 +92,10 @@ static sampling axis_sampling(int64_t source, int64_t resized, int64_t kept) {
     static const char *const filters[] = {"bilinear", "bicubic", NULL};
     double step = (double)source / (double)resized;
     double skipped = nearbyint((double)(resized - kept) / 2);
-    return (sampling){(filter_kind)option_choice("filter", filters, FILTER_BICUBIC),
-                      (skipped + 0.5) * step - 0.5, step, kept};
+    return (sampling){.filter = (filter_kind)option_choice("filter", filters, FILTER_BICUBIC),
+                      .start = (skipped + 0.5) * step - 0.5,
+                      .step = step,
+                      .count = kept};
 }
 
 /* Stores in `size` what was kept, which by default is the size that the model fixes. */

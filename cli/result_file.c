@@ -1,4 +1,5 @@
-/* Results go to a draft beside their file, which takes its place only once it is whole. */
+/* Results go to a temporary file, which is renamed once it is complete, so a failure leaves the old
+ * file intact. */
 #include "support.h"
 
 #include <errno.h>

@@ -35,7 +35,7 @@ static void read_symbols(sprat_load_options *options) {
     sprat_size *symbols = allocate(given.count, sizeof *symbols);
     for (size_t i = 0; i < given.count; i++) {
         const char *sizes;
-        sprat_size symbol = {split_assignment("shape", given.items[i], &sizes)};
+        sprat_size symbol = {.symbol = split_assignment("shape", given.items[i], &sizes)};
         if (!is_whole_shape(sizes)) {
             parse_sizes("shape", sizes, &symbol.size, 1);
             symbols[options->shape_count++] = symbol;

@@ -66,8 +66,10 @@ bool read_sound(file_contents file, const sprat_port *port, sprat_tensor *tensor
              sound.rate);
     }
     if (rate != sound.rate) {
-        sampling how = {FILTER_SINC, 0, (double)sound.rate / (double)rate,
-                        (count * rate + sound.rate - 1) / sound.rate};
+        sampling how = {.filter = FILTER_SINC,
+                        .start = 0,
+                        .step = (double)sound.rate / (double)rate,
+                        .count = (count * rate + sound.rate - 1) / sound.rate};
         if (how.count > MOST_SAMPLES) {
             die("%s would have more than %d samples at that rate", file.path, MOST_SAMPLES);
         }

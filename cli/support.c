@@ -74,7 +74,7 @@ static bool reorders_text(wchar_t character) {
            (character >= 0x2066 && character <= 0x2069);
 }
 
-/* The C library decodes more than JSON, or the XML of a picture, can hold. */
+/* The C library accepts characters that JSON and SVG do not allow. */
 static bool is_unicode(wchar_t character) {
     return character <= 0x10FFFF && character != 0xFFFE && character != 0xFFFF;
 }
@@ -188,7 +188,7 @@ file_contents read_file(const char *path) {
         die("cannot read %s: %s", path, strerror(errno));
     }
     fclose(file);
-    return (file_contents){path, (uint8_t *)*data, size};
+    return (file_contents){.path = path, .data = (uint8_t *)*data, .size = size};
 }
 
 double seconds_now(void) {

@@ -7,9 +7,10 @@ static const struct {
     int bits;
     bool is_signed;
 } integers[] = {
-    [SPRAT_BOOL] = {1},       [SPRAT_U2] = {2},   [SPRAT_I2] = {2, true},   [SPRAT_U4] = {4},
-    [SPRAT_I4] = {4, true},   [SPRAT_U8] = {8},   [SPRAT_I8] = {8, true},   [SPRAT_U16] = {16},
-    [SPRAT_I16] = {16, true}, [SPRAT_U32] = {32}, [SPRAT_I32] = {32, true}, [SPRAT_U64] = {64},
+    [SPRAT_BOOL] = {.bits = 1}, [SPRAT_U2] = {.bits = 2},   [SPRAT_I2] = {2, true},
+    [SPRAT_U4] = {.bits = 4},   [SPRAT_I4] = {4, true},     [SPRAT_U8] = {.bits = 8},
+    [SPRAT_I8] = {8, true},     [SPRAT_U16] = {.bits = 16}, [SPRAT_I16] = {16, true},
+    [SPRAT_U32] = {.bits = 32}, [SPRAT_I32] = {32, true},   [SPRAT_U64] = {.bits = 64},
     [SPRAT_I64] = {64, true},
 };
 

@@ -41,8 +41,10 @@ int main(int count, char **words) {
     }
     sprat_named_tensor rate = {"sr", {SPRAT_I64, 0, NULL, &(int64_t){RATE}}};
     sprat_load_options options = {.threads = 1, .constants = &rate, .constant_count = 1};
-    sprat_state_options carried = {&(sprat_carry){"stateN", "state"}, 1,
-                                   &(sprat_context){"input", 64}, 1};
+    sprat_state_options carried = {.carries = &(sprat_carry){"stateN", "state"},
+                                   .carry_count = 1,
+                                   .contexts = &(sprat_context){.input = "input", .frames = 64},
+                                   .context_count = 1};
     sprat_model *model = NULL;
     sprat_state *state = NULL;
     bool failed = sprat_model_load(words[1], &options, &model) ||

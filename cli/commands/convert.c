@@ -7,7 +7,7 @@
 enum { LONGEST_PULSE = 1 << 24 };
 
 static sprat_model *pulsed_form(sprat_model *model) {
-    sprat_stream_options options = {option_text("time"),
+    sprat_stream_options options = {.symbol = option_text("time"),
                                     .pulse = option_integer("pulse", 0, 1, LONGEST_PULSE)};
     sprat_stream *stream = NULL;
     check(sprat_stream_create(model, &options, &stream));

@@ -14,8 +14,8 @@ static int run(void) {
         inputs[i] = read_named_value(words.items[i + 1], NULL);
         types[i] = (sprat_feature){inputs[i].name, sprat_value_parts_of(inputs[i].value)->type};
     }
-    sprat_expression_options options = {(int)option_integer("threads", 0, 1, 1024),
-                                        option_given("plain")};
+    sprat_expression_options options = {.threads = (int)option_integer("threads", 0, 1, 1024),
+                                        .plain = option_given("plain")};
     sprat_expression *expression = NULL;
     sprat_value *result = NULL;
     check(sprat_expression_compile(words.items[0], types, count, &options, &expression));

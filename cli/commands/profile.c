@@ -33,7 +33,7 @@ static void add_to(tally_table *table, const char *node, const sprat_timing *tim
         json_object_set_new_nocheck(of_op, node, json_integer((json_int_t)table->count));
         table->rows = grow(table->rows, table->count, sizeof *table->rows);
         table->rows[table->count++] =
-            (tally){format_text("%s", node), format_text("%s", timing->op)};
+            (tally){.node = format_text("%s", node), .op = format_text("%s", timing->op)};
     }
     tally *row = &table->rows[json_integer_value(json_object_get(of_op, node))];
     row->calls++;

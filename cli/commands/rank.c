@@ -41,8 +41,10 @@ static collection list_columns(void) {
         bool field = strncmp(name, prefix, strlen(prefix)) == 0 && ends_with(name, ")");
         int size = (int)(strlen(name) - strlen(prefix) - 1);
         c.columns = grow(c.columns, c.column_count, sizeof *c.columns);
-        c.columns[c.column_count++] = (column){
-            name, field ? format_text("%.*s", size, name + strlen(prefix)) : name, input->type};
+        c.columns[c.column_count++] =
+            (column){.name = name,
+                     .field = field ? format_text("%.*s", size, name + strlen(prefix)) : name,
+                     .type = input->type};
     }
     return c;
 }
@@ -203,9 +205,10 @@ static int run(void) {
     if (words.count < 2) {
         die_of_usage("rank needs a profile and documents\nsee 'sprat rank --help'");
     }
-    sprat_profile_options options = {(int)option_integer("threads", 0, 1, 1024),
-                                     option_given("plain"), option_text("profile"),
-                                     option_text("folder")};
+    sprat_profile_options options = {.threads = (int)option_integer("threads", 0, 1, 1024),
+                                     .plain = option_given("plain"),
+                                     .name = option_text("profile"),
+                                     .folder = option_text("folder")};
     sprat_rank_request request = {.query_count = words.count - 2,
                                   .top = (size_t)option_integer("top", 10, 1, INT32_MAX)};
     check(sprat_profile_load(words.items[0], &options, &profile));

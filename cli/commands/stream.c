@@ -40,21 +40,30 @@ static void open_state(player *p) {
         carries[i].output = split_assignment("carry", carried.items[i], &carries[i].input);
     }
     const sprat_port *port = sprat_model_input(p->model, p->input);
-    sprat_context context = {port->name, option_integer("context", 0, 0, MOST_FRAMES), -1, true};
+    sprat_context context = {.input = port->name,
+                             .frames = option_integer("context", 0, 0, MOST_FRAMES),
+                             .axis = -1,
+                             .has_axis = true};
     p->axis = port->rank - 1;
     p->chunk = option_integer("chunk", port->shape[p->axis] - context.frames, 1, MOST_FRAMES);
     if (p->chunk < 1) {
         die_of_usage("give --chunk, the number of new samples in each step");
     }
-    check(sprat_state_create(p->model, &(sprat_state_options){carries, carried.count, &context, 1},
+    check(sprat_state_create(p->model,
+                             &(sprat_state_options){.carries = carries,
+                                                    .carry_count = carried.count,
+                                                    .contexts = &context,
+                                                    .context_count = 1},
                              &p->state));
 }
 
 static void open_stream(player *p) {
     const sprat_port *port = sprat_model_input(p->model, p->input);
     sprat_axis last = {port->name, -1};
-    sprat_stream_options options = {option_text("time"), &last, !option_given("time"),
-                                    option_integer("pulse", 0, 1, MOST_FRAMES)};
+    sprat_stream_options options = {.symbol = option_text("time"),
+                                    .axes = &last,
+                                    .axis_count = !option_given("time"),
+                                    .pulse = option_integer("pulse", 0, 1, MOST_FRAMES)};
     check(sprat_stream_create(p->model, &options, &p->stream));
     const sprat_stream_port *timing = sprat_stream_input(p->stream, p->input);
     if (!timing || timing->axis < 0) {
@@ -158,7 +167,7 @@ static int stream(void) {
     if (stepped && (option_given("time") || option_given("pulse"))) {
         die_of_usage("--time and --pulse do not go with --carry, --context and --chunk");
     }
-    player p = {load_model(false)};
+    player p = {.model = load_model(false)};
     p.input = choose_input(p.model);
     p.inputs = allocate(sprat_model_input_count(p.model), sizeof *p.inputs);
     p.outputs = allocate(sprat_model_output_count(p.model), sizeof *p.outputs);

@@ -80,8 +80,10 @@ static comparison *compare_all(const verification *job, size_t *count) {
     for (size_t i = 0; i < actual.count; i++) {
         const sprat_tensor *ours = &actual.items[i].tensor;
         const sprat_tensor *theirs = &expected.items[i].tensor;
-        results[i] = (comparison){actual.items[i].name, tensor_type(ours), tensor_type(theirs),
-                                  tensor_error(ours, theirs)};
+        results[i] = (comparison){.name = actual.items[i].name,
+                                  .actual_type = tensor_type(ours),
+                                  .expected_type = tensor_type(theirs),
+                                  .error = tensor_error(ours, theirs)};
     }
     free_outputs(actual);
     free_outputs(job->plain ? expected : (tensor_list){0});

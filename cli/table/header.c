@@ -59,7 +59,7 @@ static size_t filled_cells(const csv_row *row) {
 }
 
 static table_layout layout_of(const csv_row *row, char separator) {
-    table_layout layout = {separator, row->line, row->count};
+    table_layout layout = {.separator = separator, .line = row->line, .width = row->count};
     layout.names = (const char **)allocate(row->count, sizeof *layout.names);
     for (size_t i = 0; i < row->count; i++) {
         layout.names[i] = format_text("%s", row->cells[i].data);
@@ -119,7 +119,7 @@ static table_layout find_header(const csv_file *file, text_list wanted, row_hand
     if (option_given("separator") && (strlen(separators) != 1 || strchr("\"\r\n", *separators))) {
         die_of_usage("--separator takes one character, or 'tab'");
     }
-    header_search c = {wanted};
+    header_search c = {.wanted = wanted};
     for (; *separators; separators++) {
         c.separator = *separators;
         preview_rows(file, c.separator, judge, &c);

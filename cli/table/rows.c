@@ -34,7 +34,8 @@ static size_t read_block(csv_file *file) {
 csv_file open_csv(const char *path) {
     static const char byte_order_mark[] = "\xEF\xBB\xBF";
     bool standard = strcmp(path, "-") == 0;
-    csv_file file = {standard ? "the input" : path, standard ? stdin : fopen(path, "rb")};
+    csv_file file = {.path = standard ? "the input" : path,
+                     .stream = standard ? stdin : fopen(path, "rb")};
     if (!file.stream) {
         die("cannot open %s: %s", path, strerror(errno));
     }
@@ -81,7 +82,8 @@ static void end_row(int ending, void *context) {
     row_reader *r = context;
     bool second_half = ending == '\n' && r->last_ending == '\r' && r->count == 0;
     if (!second_half && !r->stopped) {
-        r->stopped = !r->handle(r->context, &(csv_row){r->cells, r->count, r->line});
+        r->stopped = !r->handle(r->context,
+                                &(csv_row){.cells = r->cells, .count = r->count, .line = r->line});
         r->line += 1 + r->lines_inside;
     }
     r->last_ending = ending;
@@ -100,7 +102,7 @@ static row_reader start_reading(const csv_file *file, struct csv_parser *parser,
     csv_set_delim(parser, (unsigned char)separator);
     csv_set_space_func(parser, is_never_trimmed);
     csv_set_blk_size(parser, BLOCK_BYTES);
-    return (row_reader){file->path, .line = 1, .text = allocate(MOST_ROW_BYTES, 1)};
+    return (row_reader){.path = file->path, .line = 1, .text = allocate(MOST_ROW_BYTES, 1)};
 }
 
 void preview_rows(const csv_file *file, char separator, row_handler *handle, void *context) {

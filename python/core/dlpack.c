@@ -75,5 +75,5 @@ static PyObject *array_from_dlpack(PyObject *Py_UNUSED(module), PyObject *capsul
 PyMethodDef dlpack_functions[] = {
     {"array_from_dlpack", array_from_dlpack, METH_O,
      "A view of a DLPack capsule whose type is one of ml_dtypes', or None."},
-    {NULL},
+    {0},
 };

@@ -81,5 +81,5 @@ PyMethodDef dtype_functions[] = {
     {"dtype_code", dtype_code, METH_O, "The sprat_dtype of a NumPy type, or 0."},
     {"numpy_dtype", numpy_dtype, METH_O, "The NumPy type of a sprat_dtype."},
     {"dtype_name", dtype_name, METH_O, "The name of a sprat_dtype's kind."},
-    {NULL},
+    {0},
 };

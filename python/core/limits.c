@@ -28,8 +28,8 @@ static PyObject *memory_used(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(un
 
 PyMethodDef limit_functions[] = {
     {"limits", get_limits, METH_NOARGS, "limits()\n--\n\nThe process's limits, by name."},
-    {"parse_limits", parse_limits, METH_VARARGS},
+    {.ml_name = "parse_limits", .ml_meth = parse_limits, .ml_flags = METH_VARARGS},
     {"memory_used", memory_used, METH_NOARGS,
      "memory_used()\n--\n\nThe bytes that sprat holds, results that are still alive among them."},
-    {NULL},
+    {0},
 };

@@ -191,17 +191,20 @@ static PyMethodDef methods[] = {
     {"trim", AS_METHOD(model_trim), METH_NOARGS,
      "trim($self, /)\n--\n\n"
      "Returns the plans and the working memory that runs have left behind to the system."},
-    {"_run_states", AS_METHOD(model_run_states), METH_VARARGS},
-    {"_profile", AS_METHOD(model_profile), METH_O},
-    {"_ports", model_ports, METH_NOARGS},
-    {"_metadata", model_metadata, METH_NOARGS},
-    {"_describe", model_describe, METH_O},
-    {NULL},
+    {.ml_name = "_run_states", .ml_meth = AS_METHOD(model_run_states), .ml_flags = METH_VARARGS},
+    {.ml_name = "_profile", .ml_meth = AS_METHOD(model_profile), .ml_flags = METH_O},
+    {.ml_name = "_ports", .ml_meth = model_ports, .ml_flags = METH_NOARGS},
+    {.ml_name = "_metadata", .ml_meth = model_metadata, .ml_flags = METH_NOARGS},
+    {.ml_name = "_describe", .ml_meth = model_describe, .ml_flags = METH_O},
+    {0},
 };
 
 static PyGetSetDef properties[] = {
-    {"threads", (getter)model_threads, NULL, "The most threads that one run uses."},
-    {NULL},
+    {.name = "threads",
+     .get = (getter)model_threads,
+     .set = NULL,
+     .doc = "The most threads that one run uses."},
+    {0},
 };
 
 bool add_model(PyObject *module) {
@@ -213,8 +216,11 @@ bool add_model(PyObject *module) {
         {Py_tp_getset, properties},
         {0},
     };
-    PyType_Spec spec = {"sprat._core.Model", sizeof(model_object), 0,
-                        Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC, slots};
+    PyType_Spec spec = {.name = "sprat._core.Model",
+                        .basicsize = sizeof(model_object),
+                        .itemsize = 0,
+                        .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
+                        .slots = slots};
     model_type = add_type(module, &spec);
     return model_type != NULL;
 }

@@ -108,12 +108,15 @@ static PyMethodDef functions[] = {
     {"isa", isa, METH_NOARGS,
      "isa()\n--\n\nThe kernels in use: 'portable', 'avx2', 'avx512' or 'neon'.\n\n"
      "The environment variable SPRAT_ISA forces a lower set than the CPU's best."},
-    {NULL},
+    {0},
 };
 
 static PyModuleDef definition = {
-    PyModuleDef_HEAD_INIT, .m_name = "sprat._core", .m_doc = "The binding of sprat.h.",
-    .m_size = -1,          .m_methods = functions,
+    .m_base = PyModuleDef_HEAD_INIT,
+    .m_name = "sprat._core",
+    .m_doc = "The binding of sprat.h.",
+    .m_size = -1,
+    .m_methods = functions,
 };
 
 PyMODINIT_FUNC PyInit__core(void);

@@ -360,7 +360,7 @@ static PyObject *call_scoped(PyObject *function, PyObject *arguments) {
 }
 
 #define SCOPED(function) \
-    { {#function, call_scoped, METH_VARARGS}, function }
+    { {.ml_name = #function, .ml_meth = (call_scoped), .ml_flags = METH_VARARGS}, function }
 
 bool add_ranking(PyObject *module) {
     static struct {

@@ -122,12 +122,12 @@ static PyMethodDef shared_methods[] = {
     {"thaw", AS_METHOD(state_thaw), METH_O,
      "thaw($self, frozen, /)\n--\n\nGoes to the point where `frozen` was taken.\n\n"
      "Bytes that are damaged, or from another model, are refused and change nothing."},
-    {NULL},
+    {0},
 };
 
 static PyGetSetDef shared_properties[] = {
-    {"model", (getter)state_model, NULL, "The model that this runs."},
-    {NULL},
+    {.name = "model", .get = (getter)state_model, .set = NULL, .doc = "The model that this runs."},
+    {0},
 };
 
 static bool read_options(call_scope *scope, PyObject *carries, PyObject *contexts,
@@ -294,7 +294,7 @@ static PyMethodDef methods[] = {
     {"carried", AS_METHOD(state_carried), METH_O,
      "carried($self, name, /)\n--\n\nA copy of what is kept for an input; None before the first "
      "run."},
-    {NULL},
+    {0},
 };
 
 bool add_state(PyObject *module) {
@@ -305,15 +305,20 @@ bool add_state(PyObject *module) {
         {Py_tp_getset, shared_properties},
         {0},
     };
-    PyType_Spec shared = {"sprat._core.Stateful", sizeof(state_object), 0,
-                          Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC |
-                              Py_TPFLAGS_DISALLOW_INSTANTIATION,
-                          shared_slots};
+    PyType_Spec shared = {.name = "sprat._core.Stateful",
+                          .basicsize = sizeof(state_object),
+                          .itemsize = 0,
+                          .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC |
+                                   Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                          .slots = shared_slots};
     PyTypeObject *base = add_type(module, &shared);
     PyType_Slot slots[] = {
         {Py_tp_base, base}, {Py_tp_new, (void *)state_new}, {Py_tp_methods, methods}, {0}};
-    PyType_Spec spec = {"sprat._core.State", STATE_BYTES, 0,
-                        Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
+    PyType_Spec spec = {.name = "sprat._core.State",
+                        .basicsize = STATE_BYTES,
+                        .itemsize = 0,
+                        .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+                        .slots = slots};
     state_type = base ? add_type(module, &spec) : NULL;
     return state_type && add_stream(module, base);
 }

@@ -15,8 +15,12 @@ static sprat_stream *create(call_scope *scope, const model_object *model, const 
     sprat_stream *stream = NULL;
     run_watch watch = {0};
     if (axes && watch_begin(&watch)) {
-        sprat_stream_options options = {
-            symbol, axes, count, pulse, .cancelled = watch.options.cancelled, .context = &watch};
+        sprat_stream_options options = {.symbol = symbol,
+                                        .axes = axes,
+                                        .axis_count = count,
+                                        .pulse = pulse,
+                                        .cancelled = watch.options.cancelled,
+                                        .context = &watch};
         if (!watch_end(&watch, sprat_stream_create(model->handle, &options, &stream))) {
             sprat_stream_free(stream);
             return NULL;
@@ -102,15 +106,18 @@ static PyMethodDef methods[] = {
      "nothing."},
     {"finish", AS_METHOD(stream_finish), METH_NOARGS,
      "finish($self)\n--\n\nEnds the signal, and returns the remaining frames."},
-    {"_pulsed", AS_METHOD(stream_pulsed), METH_NOARGS},
-    {"_ports", AS_METHOD(stream_ports), METH_O},
-    {NULL},
+    {.ml_name = "_pulsed", .ml_meth = AS_METHOD(stream_pulsed), .ml_flags = METH_NOARGS},
+    {.ml_name = "_ports", .ml_meth = AS_METHOD(stream_ports), .ml_flags = METH_O},
+    {0},
 };
 
 bool add_stream(PyObject *module, PyTypeObject *base) {
     PyType_Slot slots[] = {
         {Py_tp_base, base}, {Py_tp_new, (void *)stream_new}, {Py_tp_methods, methods}, {0}};
-    PyType_Spec spec = {"sprat._core.Stream", STATE_BYTES, 0,
-                        Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
+    PyType_Spec spec = {.name = "sprat._core.Stream",
+                        .basicsize = STATE_BYTES,
+                        .itemsize = 0,
+                        .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+                        .slots = slots};
     return add_type(module, &spec) != NULL;
 }

@@ -8,7 +8,7 @@ size_t sprat_call_attribute_count(const sprat_call *call) {
 const char *sprat_call_attribute(const sprat_call *call, size_t index, sprat_tensor *result) {
     bool exists = index < call->attribute_count;
     if (result) {
-        *result = exists ? call->attribute_values[index] : (sprat_tensor){SPRAT_NONE};
+        *result = exists ? call->attribute_values[index] : (sprat_tensor){.dtype = SPRAT_NONE};
     }
     return exists ? call->attribute_names[index].data : NULL;
 }

@@ -9,6 +9,14 @@
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, format_index + 1)))
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
+/* An invariant of our own code, never a check of input. Only sanitised builds evaluate it. */
+#ifdef SPRAT_ASSERTS
+#include <assert.h>
+#define ASSERT(condition) assert(condition)
+#else
+#define ASSERT(condition) ((void)sizeof(condition))
+#endif
+
 enum { CACHE_LINE = 64 };
 
 static inline int64_t min_i64(int64_t a, int64_t b) {

@@ -55,7 +55,8 @@ static void fill_tables(void) {
     }
 }
 
-/* Each word waits for the one before it, so several strands of the bytes are taken side by side. */
+/* A CRC is a serial chain, so several parts of the data are digested in parallel and then combined.
+ */
 static uint64_t take_strands(uint64_t state, const uint8_t *bytes) {
     uint64_t strands[STRANDS] = {state};
     for (size_t at = 0; at < STRAND_BYTES; at += 8) {

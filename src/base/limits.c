@@ -27,14 +27,14 @@ static const struct {
     const char *name;
     int64_t usual, most;
 } rules[SPRAT_LIMIT_COUNT] = {
-    [SPRAT_LIMIT_MEMORY] = {"memory", TIB(16), TIB(16)},
-    [SPRAT_LIMIT_TENSOR_BYTES] = {"tensor_bytes", TIB(16), TIB(16)},
-    [SPRAT_LIMIT_RANK] = {"rank", SPRAT_MAX_RANK, SPRAT_MAX_RANK},
-    [SPRAT_LIMIT_NODES] = {"nodes", MIB(16), MIB(256)},
-    [SPRAT_LIMIT_NESTING] = {"nesting", 64, KIB(4)},
-    [SPRAT_LIMIT_UNPACKED_BYTES] = {"unpacked_bytes", MIB(256), TIB(16)},
-    [SPRAT_LIMIT_FOLDING] = {"folding", MIB(16), TIB(1)},
-    [SPRAT_LIMIT_MILLISECONDS] = {"milliseconds", 0, TIB(1)},
+    [SPRAT_LIMIT_MEMORY] = {.name = "memory", .usual = TIB(16), .most = TIB(16)},
+    [SPRAT_LIMIT_TENSOR_BYTES] = {.name = "tensor_bytes", .usual = TIB(16), .most = TIB(16)},
+    [SPRAT_LIMIT_RANK] = {.name = "rank", .usual = SPRAT_MAX_RANK, .most = SPRAT_MAX_RANK},
+    [SPRAT_LIMIT_NODES] = {.name = "nodes", .usual = MIB(16), .most = MIB(256)},
+    [SPRAT_LIMIT_NESTING] = {.name = "nesting", .usual = 64, .most = KIB(4)},
+    [SPRAT_LIMIT_UNPACKED_BYTES] = {.name = "unpacked_bytes", .usual = MIB(256), .most = TIB(16)},
+    [SPRAT_LIMIT_FOLDING] = {.name = "folding", .usual = MIB(16), .most = TIB(1)},
+    [SPRAT_LIMIT_MILLISECONDS] = {.name = "milliseconds", .usual = 0, .most = TIB(1)},
 };
 
 static _Atomic int64_t values[SPRAT_LIMIT_COUNT];

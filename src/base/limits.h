@@ -16,6 +16,7 @@ PRINTF_LIKE(2) void limit_explain(sprat_limit which, const char *format, ...);
  * `what` is a plural, such as "brackets". */
 status limit_depth(int depth, int per_level, const char *what);
 
-/* False if SPRAT_LIMITS cannot be read. Then nothing may run: its author relies on it. */
+/* False if SPRAT_LIMITS is malformed. Nothing may run then, since the intended limits are unknown.
+ */
 bool limits_are_readable(void);
 status limits_refuse_environment(void);

@@ -24,7 +24,8 @@ uint64_t hash_bytes(const void *bytes, size_t size, uint64_t seed) {
     return mix(hash ^ word);
 }
 
-/* The address of our code differs between processes, so a file cannot hold keys made to collide. */
+/* Seeded by an address, which differs between processes, so a file cannot be crafted to make its
+ * keys collide. */
 static uint64_t hash_key(const void *key, size_t key_size) {
     return hash_bytes(key, key_size, (uintptr_t)&hash_key);
 }
@@ -67,7 +68,8 @@ status map_put(map *m, const void *key, size_t key_size, void *value) {
     uint64_t hash = hash_key(key, key_size);
     map_entry *entry = find_slot(m, key, key_size, hash);
     if (!entry->key) {
-        *entry = (map_entry){key ? key : "", key_size, hash, NULL};
+        *entry =
+            (map_entry){.key = key ? key : "", .key_size = key_size, .hash = hash, .value = NULL};
         m->count++;
     }
     entry->value = value;

@@ -180,7 +180,7 @@ static void team_stop(team *t) {
     mem_free(t);
 }
 
-/* NULL if the team is at another caller's job, or could not be started. */
+/* NULL if the team is busy with another caller's job, or could not be started. */
 static team *take_team(thread_pool *pool) {
     team *t = pool->team;
     if (!t || t->fork_count != fork_count) {
@@ -222,7 +222,7 @@ static void run_all(thread_pool *pool, int64_t count, task_fn *fn, void *context
         relax();
         if (spin % (16 * SPINS_BETWEEN_CHECKS) == 0) {
             thread_yield();         /* the worker may be waiting for this very core */
-            watch_stops(WAIT_WORK); /* only this thread can find out for the workers */
+            watch_stops(WAIT_WORK); /* only the calling thread may poll the callback */
         }
     }
     atomic_store_explicit(&t->taken, false, memory_order_release);
@@ -269,7 +269,8 @@ void pool_ranges(thread_pool *pool, int64_t count, int64_t item_cost, range_fn *
         tasks -= tasks > pool->threads ? tasks % pool->threads : 0;
     }
     if (tasks > 1) {
-        range_job job = {count, ceil_div(count, tasks), fn, context};
+        range_job job = {
+            .count = count, .length = ceil_div(count, tasks), .fn = fn, .context = context};
         run_all(pool, ceil_div(count, job.length), run_range, &job);
     } else if (count > 0) {
         fn(context, 0, count, 0);
@@ -299,7 +300,8 @@ void pool_long_ranges(thread_pool *pool, int64_t count, int64_t item_cost, range
     if ((double)count * (double)item_cost <= SMALL_WORK) {
         pool_ranges(pool, count, item_cost, fn, context);
     } else if (!watch_stops(0)) {
-        pool_ranges(pool, count, item_cost, run_slices, &(long_job){item_cost, fn, context});
+        pool_ranges(pool, count, item_cost, run_slices,
+                    &(long_job){.item_cost = item_cost, .fn = fn, .context = context});
     }
 }
 

@@ -13,7 +13,8 @@ typedef struct prefix {
 } prefix;
 
 static _Atomic(prefix *) kept[SLOTS];
-static atomic_size_t capacities[SLOTS]; /* hints: a block may be read only by who has taken it */
+static atomic_size_t
+    capacities[SLOTS]; /* only hints: a thread must take a block before it reads it */
 static atomic_size_t kept_bytes, next_slot;
 
 static prefix *take(size_t slot) {
@@ -45,7 +46,7 @@ void *recycled_alloc(size_t size) {
     return p ? (char *)p + CACHE_LINE : NULL;
 }
 
-/* What is kept must not crowd out what is needed. */
+/* If memory runs out, free the cached blocks and try again. */
 static size_t most_kept(void) {
     return (size_t)min_i64(MOST_KEPT_BYTES, limit_of(SPRAT_LIMIT_MEMORY) / 16);
 }

@@ -17,7 +17,7 @@ static void bring_deadline_forward(watch *w, double seconds, double timeout) {
 
 void watch_enter(watch *w, const sprat_run_options *options) {
     watch *outer = current;
-    *w = (watch){outer, .work_until_poll = WORK_BETWEEN_POLLS, .budget = NO_BUDGET};
+    *w = (watch){.outer = outer, .work_until_poll = WORK_BETWEEN_POLLS, .budget = NO_BUDGET};
     current = w;
     if (outer) {
         w->cancelled = outer->cancelled;
@@ -49,7 +49,10 @@ void watch_leave(const watch *w) {
 }
 
 void watch_follow(watch *w, const watch *leader) {
-    *w = (watch){current, leader, .work_until_poll = WORK_BETWEEN_POLLS, .budget = NO_BUDGET};
+    *w = (watch){.outer = current,
+                 .leader = leader,
+                 .work_until_poll = WORK_BETWEEN_POLLS,
+                 .budget = NO_BUDGET};
     current = w;
 }
 

@@ -40,7 +40,7 @@ watch *watch_pause(void);
 void watch_resume(watch *paused);
 
 /* For loops that cannot fail: true if they should give up, and so from then on. Their results are
- * then void, and whoever started them must ask watch_status() before using or keeping any. */
+ * then incomplete, so the caller must check watch_status() before it uses or caches them. */
 bool watch_stops(int64_t work);
 status watch_status(void);
 
@@ -61,7 +61,7 @@ static inline bool watch_stopped_after(watch *w, int64_t work) {
     return atomic_load_explicit(&w->stop, memory_order_relaxed) != 0;
 }
 
-/* Lets loops do this much more work before they give up, and returns what was left of the last
- * budget. Running out ends with the next budget. */
+/* Sets how much more work loops may do before they give up, and returns what was left of the
+ * previous budget. Setting a new budget lets them go on again. */
 #define NO_BUDGET (INT64_MAX / 2)
 int64_t watch_budget(int64_t work);

@@ -52,7 +52,8 @@ static void arrange(step *s) {
         mask->strides[mask->rank - 1] != 0) {
         view_set_order(mask, NULL);
     }
-    /* Heads go inside queries, where the reshape that joins them wants them. */
+    /* The output is laid out as [queries, heads], so that the reshape that joins the heads needs no
+     * copy. */
     int rank = s->out->rank, order[MAX_RANK];
     for (int axis = 0; axis < rank; axis++) {
         bool moves = rank >= 4 && (axis == rank - 3 || axis == rank - 2);
@@ -150,7 +151,7 @@ static attention_span window_of(const step *s, const int64_t at[ARRAYS], int64_t
     const attention_plan *p = s->params;
     const view *offsets = &s->in[ATTENTION_OFFSETS], *lengths = &s->in[ATTENTION_LENGTHS];
     const int64_t far = MAX_ELEMENTS * 4;
-    attention_span span = {0, p->head.keys};
+    attention_span span = {.begin = 0, .end = p->head.keys};
     if (offsets->type != SPRAT_NONE) {
         query += clamp_i64(((const int64_t *)offsets->data)[at[ATTENTION_OFFSETS]], -far, far);
     }
@@ -233,7 +234,7 @@ static void locate(const attention_plan *p, int64_t unit, int64_t head, int64_t 
 }
 
 /* Lists the next block's queries and results, and this block's share of the next unit's keys and
- * values. A head's rows lie too far apart for the CPU to foresee them. */
+ * values. A head's rows lie too far apart for the hardware prefetcher. */
 static void look_ahead(const step *s, lookahead *upcoming, int64_t unit, int64_t block) {
     const attention_plan *p = s->params;
     const attention_head *h = &p->head;

@@ -15,15 +15,18 @@ static vector_set set_at(const void *context, int64_t index) {
     const char *data = vectors->data;
     if (vectors->rank == 3) {
         int64_t first = vectors->shape[0] == 1 ? 0 : index * vectors->shape[1];
-        return (vector_set){data + (size_t)first * row_bytes(vectors), vectors->shape[1]};
+        return (vector_set){.data = data + (size_t)first * row_bytes(vectors),
+                            .count = vectors->shape[1]};
     }
     const int64_t *bounds = (const int64_t *)in[SIMILARITY_BOUNDS].data +
                             (in[SIMILARITY_BOUNDS].shape[0] > 2 ? index : 0);
     if (in[SIMILARITY_ORDER].type != SPRAT_NONE) {
         const int64_t *order = in[SIMILARITY_ORDER].data;
-        return (vector_set){data, bounds[1] - bounds[0], order + bounds[0]};
+        return (vector_set){
+            .data = data, .count = bounds[1] - bounds[0], .rows = order + bounds[0]};
     }
-    return (vector_set){data + (size_t)bounds[0] * row_bytes(vectors), bounds[1] - bounds[0]};
+    return (vector_set){.data = data + (size_t)bounds[0] * row_bytes(vectors),
+                        .count = bounds[1] - bounds[0]};
 }
 
 static similarity describe(const step *s) {

@@ -157,8 +157,9 @@ static status prepare(step *s, arena *plan) {
                              .linear_before_reset = attrs->linear_before_reset};
         for (int i = 0; i < CELL_FUNCTIONS; i++) {
             int at = d * CELL_FUNCTIONS + i;
-            l->cells[d].functions[i] =
-                (cell_function){attrs->activations[at], attrs->alphas[at], attrs->betas[at]};
+            l->cells[d].functions[i] = (cell_function){.kind = attrs->activations[at],
+                                                       .alpha = attrs->alphas[at],
+                                                       .beta = attrs->betas[at]};
         }
         for (int kind = 0; kind < l->product_count; kind++) {
             TRY(prepare_product(s, l, d, kind));

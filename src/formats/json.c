@@ -57,7 +57,7 @@ status parse_json(const char *bytes, size_t size, size_t flags, json_t **json,
     TRY(check_nesting(bytes, bytes + size));
     /* An allocation that gets its memory in a second way leaves ENOMEM behind too. */
     for (int attempt = 0; attempt < 2; attempt++) {
-        json_input f = {bytes, bytes + size};
+        json_input f = {.at = bytes, .end = bytes + size};
         errno = 0;
         *json = json_load_callback(feed_up_to_a_number, &f, flags, error);
         if (!f.starved && errno != ENOMEM) {

@@ -145,7 +145,13 @@ void emit_node(builder *b, const node_spec *spec, value **outputs) {
 
 value *emit(builder *b, const op *o, const void *attrs, value *const *inputs, int input_count) {
     value *output = NULL;
-    emit_node(b, &(node_spec){o, attrs, inputs, input_count, 1}, &output);
+    emit_node(b,
+              &(node_spec){.op = o,
+                           .attrs = attrs,
+                           .inputs = inputs,
+                           .input_count = input_count,
+                           .output_count = 1},
+              &output);
     return output;
 }
 
@@ -190,6 +196,7 @@ void builder_replace(builder *b, value *old, value *replacement) {
     if (b->status != SPRAT_OK || old == replacement) {
         return;
     }
+    ASSERT(old->fact.type == replacement->fact.type);
     graph *g = b->graph;
     /* A new value inherits the symbols that the rest of the graph already speaks in. */
     if (replacement->producer && !replacement->uses && !replacement->exports) {

@@ -33,8 +33,12 @@ static status fill_body(graph *copy, const node *n, const graph *body, value *co
 }
 
 void emit_like(builder *b, const node *n, value *const *inputs, value **outputs) {
-    node_spec spec = {n->op,          n->attrs,        inputs,
-                      n->input_count, n->output_count, .capture_count = n->capture_count};
+    node_spec spec = {.op = n->op,
+                      .attrs = n->attrs,
+                      .inputs = inputs,
+                      .input_count = n->input_count,
+                      .output_count = n->output_count,
+                      .capture_count = n->capture_count};
     for (int i = 0; i < MAX_BODIES && n->bodies[i] && b->status == SPRAT_OK; i++) {
         if (builder_check(b, graph_create(b->graph, &spec.bodies[i]))) {
             builder_check(b, fill_body(spec.bodies[i], n, n->bodies[i], inputs));
@@ -117,7 +121,7 @@ static void copy_needed(cloner *c, const graph *source) {
 
 static void copy_graph(builder *b, const graph *source, value *const *inputs, value *const *wanted,
                        size_t count, value **results, const copy_hook *hook) {
-    cloner c = {*b, hook};
+    cloner c = {.builder = *b, .hook = hook};
     c.copies = arena_new(&c.work, value *, source->value_count);
     c.needed = arena_new(&c.work, bool, source->value_count);
     if (c.copies && c.needed) {

@@ -9,7 +9,8 @@ bool node_is_foldable(const backend *device, const node *n) {
            ((n->op->flags & OP_VIEW) || implementation_of(device, n->op).run);
 }
 
-/* Facts that exist are valid: no rule has to guard against a negative or an overflowing size. */
+/* Every fact is validated here, so shape rules need not guard against negative or overflowing
+ * sizes. */
 static status check_sizes(const fact *f) {
     int64_t sizes[MAX_RANK], count = 0;
     for (int axis = 0; axis < f->rank; axis++) {
@@ -22,12 +23,18 @@ status node_infer(const node *n, const fact *const *inputs, fact *outputs, arena
     for (int i = 0; i < n->output_count; i++) {
         outputs[i] = fact_unknown(n->input_count ? inputs[0]->type : SPRAT_NONE);
     }
-    inference c = {n, n->attrs, inputs, outputs, n->input_count, n->output_count, items};
+    inference c = {.node = n,
+                   .attrs = n->attrs,
+                   .in = inputs,
+                   .out = outputs,
+                   .input_count = n->input_count,
+                   .output_count = n->output_count,
+                   .arena = items};
     status result = n->op->infer(&c);
     for (int i = 0; result == SPRAT_OK && i < n->output_count; i++) {
         result = check_sizes(&outputs[i]);
     }
-    return node_blame(n, inputs, result);
+    return fail_at_node(n, inputs, result);
 }
 
 void step_arrange(step *s) {
@@ -53,6 +60,7 @@ status step_prepare(step *s, arena *plan) {
 }
 
 void view_copy(const view *to, const view *from, thread_pool *pool) {
+    ASSERT(view_same_shape(to, from) && dtype_size(to->type) == dtype_size(from->type));
     copy_strided(dtype_size(to->type), to->rank, to->shape, to->data, to->strides, from->data,
                  from->strides, pool);
 }
@@ -105,8 +113,8 @@ status node_evaluate(const backend *device, const node *n, const view *inputs, c
     if (elements == 0) {
         return SPRAT_OK;
     }
-    step s = {n,
-              n->attrs,
+    step s = {.node = n,
+              .attrs = n->attrs,
               .input_count = n->input_count,
               .output_count = n->output_count,
               .threads = 1,

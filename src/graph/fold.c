@@ -50,7 +50,11 @@ static bool can_evaluate(const node *n, int64_t max_elements) {
 /* A reshape of a constant, or a contiguous slice, shares its memory. Else *result stays NULL. */
 static status share_elements(const node *n, const view *inputs, tensor **result, arena *work) {
     view output = view_of_fact(&n->outputs[0]->fact);
-    step s = {n, n->attrs, .out = &output, .input_count = n->input_count, .output_count = 1};
+    step s = {.node = n,
+              .attrs = n->attrs,
+              .out = &output,
+              .input_count = n->input_count,
+              .output_count = 1};
     s.in = arena_copy(work, inputs, (size_t)n->input_count * sizeof(view));
     if (!s.in) {
         return fail_memory();

@@ -111,7 +111,7 @@ status graph_add_input(graph *g, const char *name, const fact *f, value **result
     }
     v->name = kept;
     *result = v;
-    return list_push(&g->inputs, (port){kept, v, NULL});
+    return list_push(&g->inputs, (port){.name = kept, .value = v, .declared = NULL});
 }
 
 void graph_export(graph *g, int output, value *v) {
@@ -122,7 +122,7 @@ void graph_export(graph *g, int output, value *v) {
 }
 
 status graph_add_output(graph *g, const char *name, value *v, const fact *declared) {
-    port p = {arena_string(&g->arena, name ? name : ""), v, NULL};
+    port p = {.name = arena_string(&g->arena, name ? name : ""), .value = v, .declared = NULL};
     p.declared = declared ? arena_copy(&g->arena, declared, sizeof *declared) : NULL;
     if (!p.name || (declared && !p.declared)) {
         return fail_memory();
@@ -169,7 +169,7 @@ void node_set_input(node *n, int input, value *v) {
     }
     n->inputs[input] = v;
     if (v) {
-        *u = (use){n, input, v->uses, NULL};
+        *u = (use){.node = n, .input = input, .next = v->uses, .previous = NULL};
         if (v->uses) {
             v->uses->previous = u;
         }

@@ -129,4 +129,4 @@ enum { BLAMED_INPUTS = 6 }; /* how many inputs an error shows */
 
 /* Puts "node 'name' (op) on float32[2,3], ..." in front of the message, and returns `code`.
  * With `inputs` NULL it shows the facts in the graph. */
-status node_blame(const node *n, const fact *const *inputs, status code);
+status fail_at_node(const node *n, const fact *const *inputs, status code);

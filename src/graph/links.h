@@ -1,4 +1,4 @@
-/* The plumbing under builders and rewrites. */
+/* Low-level changes to a graph's nodes and uses, for builders and rewrites. */
 #pragma once
 
 #include "graph/graph.h"

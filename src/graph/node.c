@@ -7,7 +7,7 @@ const fact *node_input_fact(const node *n, int index) {
     return index < n->input_count && n->inputs[index] ? &n->inputs[index]->fact : &absent;
 }
 
-status node_blame(const node *n, const fact *const *inputs, status code) {
+status fail_at_node(const node *n, const fact *const *inputs, status code) {
     if (code == SPRAT_OK || code == SPRAT_ERROR_CANCELLED) {
         return code;
     }
@@ -47,7 +47,13 @@ static bool recall(const node *n, recollection *r) {
     for (int i = 0; i < n->output_count; i++) {
         out[i] = n->outputs[i]->fact;
     }
-    r->c = (inference){n, n->attrs, in, out, n->input_count, n->output_count, NULL};
+    r->c = (inference){.node = n,
+                       .attrs = n->attrs,
+                       .in = in,
+                       .out = out,
+                       .input_count = n->input_count,
+                       .output_count = n->output_count,
+                       .arena = NULL};
     return true;
 }
 

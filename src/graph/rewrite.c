@@ -60,13 +60,32 @@ static status sweep(rewriter *r) {
     return SPRAT_OK;
 }
 
+/* Every node is linked both ways, and reads only values whose producers are still in the graph. */
+static inline bool is_well_linked(const graph *g) {
+    for (const node *n = g->first, *previous = NULL; n; previous = n, n = n->next) {
+        bool linked = !n->removed && n->previous == previous && (n->next || g->last == n);
+        for (int i = 0; linked && i < n->input_count; i++) {
+            const value *v = n->inputs[i];
+            linked =
+                !v || (v->uses && n->uses[i].node == n && !(v->producer && v->producer->removed));
+        }
+        if (!linked) {
+            return false;
+        }
+    }
+    return true;
+}
+
 status graph_rewrite(graph *g, const rewrite *const *lists) {
-    rewriter r = {g, lists, (int64_t)g->value_count * PATCHES_PER_VALUE + PATCHES_AT_LEAST};
+    rewriter r = {.graph = g,
+                  .lists = lists,
+                  .patches_left = (int64_t)g->value_count * PATCHES_PER_VALUE + PATCHES_AT_LEAST};
     graph_prune(g);
     int64_t before = 0;
     for (int i = 0; i < MAX_SWEEPS && before != r.patches_left; i++) {
         before = r.patches_left;
         TRY(sweep(&r));
+        ASSERT(is_well_linked(g));
     }
     for (node *n = g->first; n; n = n->next) {
         for (int i = 0; i < MAX_BODIES && n->bodies[i]; i++) {

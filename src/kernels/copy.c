@@ -109,11 +109,11 @@ typedef struct copy_job {
 /* The block that starts at `row` and `column` of the last two axes. */
 static copy_block block_at(const copy_plan *p, int64_t row, int64_t column) {
     int rows = p->rank - 2;
-    return (copy_block){p->unit,
-                        min_i64(p->block[0], p->shape[rows] - row),
-                        min_i64(p->block[1], p->shape[rows + 1] - column),
-                        {p->to[rows], p->to[rows + 1]},
-                        {p->from[rows], p->from[rows + 1]}};
+    return (copy_block){.unit = p->unit,
+                        .rows = min_i64(p->block[0], p->shape[rows] - row),
+                        .columns = min_i64(p->block[1], p->shape[rows + 1] - column),
+                        .to = {p->to[rows], p->to[rows + 1]},
+                        .from = {p->from[rows], p->from[rows + 1]}};
 }
 
 static void copy_blocks(void *context, int64_t begin, int64_t end, int worker) {
@@ -156,7 +156,7 @@ void copy_run(const copy_plan *plan, void *to, const void *from, thread_pool *po
         KERNELS(copy_kernels)->block(to, from, &first);
         return;
     }
-    copy_job job = {plan, to, from};
+    copy_job job = {.plan = plan, .to = to, .from = from};
     int64_t count = 1;
     for (int axis = 0; axis < plan->rank; axis++) {
         int64_t size = axis < plan->rank - 2 ? 1 : plan->block[axis + 2 - plan->rank];

@@ -6,8 +6,10 @@ void lookahead_add(lookahead *a, const float *data, int64_t at, int64_t pitch, i
         return;
     }
     int64_t lines = ceil_div(columns, CACHE_LINE / sizeof(float));
-    a->runs[a->count++] = (struct lookahead_run){(uintptr_t)(data + at),
-                                                 (uintptr_t)pitch * sizeof(float), rows, lines};
+    a->runs[a->count++] = (struct lookahead_run){.at = (uintptr_t)(data + at),
+                                                 .step = (uintptr_t)pitch * sizeof(float),
+                                                 .rows = rows,
+                                                 .lines = lines};
     a->lines += rows * lines;
 }
 

@@ -17,17 +17,47 @@ typedef struct format {
 static format format_of(sprat_dtype type) {
     switch (type) {
     case SPRAT_F16:
-        return (format){10, 15, 0x8000, 0x7BFF, 0x7C00, 0x7E00};
+        return (format){.mantissa_bits = 10,
+                        .bias = 15,
+                        .sign = 0x8000,
+                        .largest = 0x7BFF,
+                        .overflow = 0x7C00,
+                        .nan = 0x7E00};
     case SPRAT_F8E4M3FN:
-        return (format){3, 7, 0x80, 0x7E, 0x7F, 0x7F};
+        return (format){.mantissa_bits = 3,
+                        .bias = 7,
+                        .sign = 0x80,
+                        .largest = 0x7E,
+                        .overflow = 0x7F,
+                        .nan = 0x7F};
     case SPRAT_F8E4M3FNUZ:
-        return (format){3, 8, 0x80, 0x7F, 0x80, 0x80};
+        return (format){.mantissa_bits = 3,
+                        .bias = 8,
+                        .sign = 0x80,
+                        .largest = 0x7F,
+                        .overflow = 0x80,
+                        .nan = 0x80};
     case SPRAT_F8E5M2:
-        return (format){2, 15, 0x80, 0x7B, 0x7C, 0x7E};
+        return (format){.mantissa_bits = 2,
+                        .bias = 15,
+                        .sign = 0x80,
+                        .largest = 0x7B,
+                        .overflow = 0x7C,
+                        .nan = 0x7E};
     case SPRAT_F8E5M2FNUZ:
-        return (format){2, 16, 0x80, 0x7F, 0x80, 0x80};
+        return (format){.mantissa_bits = 2,
+                        .bias = 16,
+                        .sign = 0x80,
+                        .largest = 0x7F,
+                        .overflow = 0x80,
+                        .nan = 0x80};
     default: /* SPRAT_F4E2M1, which has no NaN: ONNX's reference gives a zero for it */
-        return (format){1, 1, 0x8, 0x7, 0x7, 0x0};
+        return (format){.mantissa_bits = 1,
+                        .bias = 1,
+                        .sign = 0x8,
+                        .largest = 0x7,
+                        .overflow = 0x7,
+                        .nan = 0x0};
     }
 }
 

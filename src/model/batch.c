@@ -50,7 +50,7 @@ static int64_t items_per_state(sprat_state *const *states, size_t count) {
         }
         items = axis == AXIS_NONE ? items : first->shape[axis];
     }
-    /* What grows would need a new graph at every step. */
+    /* A carried tensor that grows would need a new batched graph at every step. */
     for (size_t i = 0; i < states[0]->link_count; i++) {
         items = states[0]->links[i].carry.kind == CARRY_REPLACED ? items : 0;
     }
@@ -163,7 +163,7 @@ static status run_in_groups(batch_run *run, sprat_state *const *states, size_t c
 static status run_batched(sprat_model *batched, int64_t items, sprat_state *const *states,
                           size_t count, const sprat_run_options *options) {
     size_t ports = batched->input_count + batched->output_count;
-    batch_run run = {{provide_batched}, batched, items};
+    batch_run run = {.sink = {provide_batched}, .model = batched, .items = items};
     run.views = arena_new(&run.heap, view, ports);
     run.buffers = arena_new(&run.heap, buffer, ports);
     status result =

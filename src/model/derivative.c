@@ -35,7 +35,8 @@ status model_derivative(sprat_model *m, const text *key, derive_fn *make, void *
     TRY(make(m, context, count < MOST_KEPT, result));
     derivative *fresh = count < MOST_KEPT ? mem_alloc(sizeof *fresh + key->size) : NULL;
     if (fresh) {
-        *fresh = (derivative){m->derivatives, share(*result), key->size};
+        *fresh =
+            (derivative){.next = m->derivatives, .model = share(*result), .key_size = key->size};
         memcpy(fresh->key, key->data, key->size);
         while (!atomic_compare_exchange_weak(&m->derivatives, &fresh->next, fresh)) {
         }

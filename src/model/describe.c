@@ -30,16 +30,19 @@ static sprat_amount amount_of(description *d, dim amount) {
 }
 
 static sprat_cost cost_of(description *d, cost c, int64_t parameter_bytes) {
-    return (sprat_cost){amount_of(d, c.multiply_adds), amount_of(d, dim_of(parameter_bytes)),
-                        amount_of(d, c.buffer_bytes)};
+    return (sprat_cost){.multiply_adds = amount_of(d, c.multiply_adds),
+                        .parameter_bytes = amount_of(d, dim_of(parameter_bytes)),
+                        .buffer_bytes = amount_of(d, c.buffer_bytes)};
 }
 
 static sprat_edge edge_of(description *d, const value *v) {
     text type = {0};
     fact absent = fact_unknown(SPRAT_NONE);
     fact_print(&type, v ? &v->fact : &absent);
-    return (sprat_edge){v ? v->id : -1, keep_name(d, v ? v->name : NULL), keep(d, &type),
-                        v && v->constant};
+    return (sprat_edge){.id = v ? v->id : -1,
+                        .name = keep_name(d, v ? v->name : NULL),
+                        .type = keep(d, &type),
+                        .constant = v && v->constant};
 }
 
 static const sprat_edge *edges_of(description *d, value *const *values, int count) {
@@ -115,8 +118,10 @@ static void describe(description *d, const graph *g, size_t own_inputs) {
     sprat_node *nodes = arena_new(&d->memory, sprat_node, count);
     d->failed |= !nodes;
     d->public =
-        (sprat_description){nodes, count, edges_of_ports(d, g->inputs.items, g->inputs.count),
-                            edges_of_ports(d, g->outputs.items, g->outputs.count)};
+        (sprat_description){.nodes = nodes,
+                            .node_count = count,
+                            .inputs = edges_of_ports(d, g->inputs.items, g->inputs.count),
+                            .outputs = edges_of_ports(d, g->outputs.items, g->outputs.count)};
     cost total = {.multiply_adds = dim_of(0), .buffer_bytes = exposed_buffer_bytes(g, own_inputs)};
     int64_t parameters = 0;
     map seen = {0};

@@ -19,7 +19,8 @@ static status add_link(sprat_state *state, size_t input, int output, int64_t fra
                     p->name);
     }
     state_link *l = &state->links[state->link_count++];
-    *l = (state_link){{p->name}, (int)input, output, frames};
+    *l = (state_link){
+        .carry = {.name = p->name}, .input = (int)input, .output = output, .frames = frames};
     state->input_links[input] = l;
     if (output != NO_INDEX) {
         state->output_links[output] = l;
@@ -80,7 +81,10 @@ static status link_context(sprat_state *state, const sprat_context *given, sprat
         return fail(SPRAT_ERROR_ARGUMENT, "input '%s' cannot have a context of %" PRId64 " frames",
                     p->name, given->frames);
     }
-    *kept = (sprat_context){p->name, given->frames, given->has_axis ? given->axis : -1, true};
+    *kept = (sprat_context){.input = p->name,
+                            .frames = given->frames,
+                            .axis = given->has_axis ? given->axis : -1,
+                            .has_axis = true};
     for (int axis = 1; !given->has_axis && axis < p->rank; axis++) {
         kept->axis = p->shape[axis] < 0 ? axis : kept->axis;
     }
@@ -108,8 +112,10 @@ status links_create(sprat_state *state, const sprat_state_options *options) {
     arena *memory = &state->memory;
     sprat_carry *carries = arena_new(memory, sprat_carry, options->carry_count);
     sprat_context *contexts = arena_new(memory, sprat_context, options->context_count);
-    state->options =
-        (sprat_state_options){carries, options->carry_count, contexts, options->context_count};
+    state->options = (sprat_state_options){.carries = carries,
+                                           .carry_count = options->carry_count,
+                                           .contexts = contexts,
+                                           .context_count = options->context_count};
     state->links =
         arena_new(memory, state_link,
                   options->carry_count + options->context_count + state->model->main->delays.count);
@@ -158,7 +164,8 @@ static status join_context(state_link *l, const view *chunk, view *joined) {
 static status feed_context(const sprat_port *p, state_link *l, const sprat_tensor *given,
                            view *fed) {
     view chunk;
-    TRY(port_accept(&(sprat_port){p->name, p->dtype, RANK_UNKNOWN}, given, &chunk));
+    TRY(port_accept(&(sprat_port){.name = p->name, .dtype = p->dtype, .rank = RANK_UNKNOWN}, given,
+                    &chunk));
     status result = join_context(l, &chunk, fed);
     result = result == SPRAT_OK ? port_check_view(p, fed) : result;
     return result == SPRAT_OK

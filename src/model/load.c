@@ -52,7 +52,7 @@ static status digest_sample(const nnef_source *source, uint64_t *digest) {
 static status read_onnx(const nnef_source *file, const sprat_load_options *options, graph **g) {
     uint64_t sampled = 0;
     uint8_t *outline = NULL;
-    onnx_source source = {file->bytes, file->size, file->file};
+    onnx_source source = {.bytes = file->bytes, .size = file->size, .file = file->file};
     source.custom_ops = options->custom_ops;
     source.custom_op_count = options->custom_op_count;
     TRY(digest_sample(file, &sampled));
@@ -68,7 +68,8 @@ static status read_onnx(const nnef_source *file, const sprat_load_options *optio
     return read;
 }
 
-/* The name counts only where the content is of neither format: it picks whose error to give. */
+/* The content decides the format. If it fits neither, the extension decides which reader reports
+ * the error. */
 static bool is_nnef(const nnef_source *file) {
     enum { ONNX_FIRST_BYTE = 0x08 };
     const char *suffix = file->file ? strrchr(file->file->path, '.') : NULL;
@@ -96,7 +97,8 @@ static status load_file(const input_file *file, const model_settings *settings,
     size_t size = (size_t)min_i64((int64_t)file->size, HEAD_BYTES);
     uint8_t *head = mem_alloc(size);
     status result = head ? file_read(file, 0, size, head) : fail_memory();
-    result = result == SPRAT_OK ? load(&(nnef_source){head, size, file}, settings, options, model)
+    result = result == SPRAT_OK ? load(&(nnef_source){.bytes = head, .size = size, .file = file},
+                                       settings, options, model)
                                 : result;
     mem_free(head);
     return result;
@@ -110,7 +112,8 @@ status model_load(const char *folder, const char *path, const model_settings *se
     TRY(path_is_folder(path, &is_folder));
     (void)snprintf(graph_path, sizeof graph_path, "%s/" NNEF_GRAPH_FILE, path);
     const char *main_path = is_folder ? graph_path : path;
-    /* The caller named the folder, but a stranger made the graph's file, which may be a link. */
+    /* The graph's file may be a link, which must not lead out of the folder that the caller named.
+     */
     folder = folder || !is_folder ? folder : path;
     TRY(folder ? check_folder_inside(folder, main_path) : SPRAT_OK);
     TRY(folder ? file_open_inside(folder, main_path, false, &file) : file_open(main_path, &file));
@@ -121,5 +124,5 @@ status model_load(const char *folder, const char *path, const model_settings *se
 
 status model_load_bytes(const void *bytes, size_t size, const model_settings *settings,
                         const sprat_load_options *options, sprat_model **model) {
-    return load(&(nnef_source){bytes, size}, settings, options, model);
+    return load(&(nnef_source){.bytes = bytes, .size = size}, settings, options, model);
 }

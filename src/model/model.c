@@ -50,7 +50,7 @@ static value *add_input(builder *b, const model_source *source, size_t index, bo
     }
     const port *p = &source->graph->inputs.items[index];
     fact f = p->value->fact;
-    symbol_binder binder = {source, b->graph->dims, merged};
+    symbol_binder binder = {.source = source, .pool = b->graph->dims, .merged = merged};
     for (int axis = 0; axis < f.rank; axis++) {
         dim size = dim_substitute(f.shape[axis], bind_symbol, &binder);
         /* A run checks sizes and shared dimensions, but not formulas. */
@@ -227,7 +227,10 @@ static status fix_sizes(model_source *source, const sprat_load_options *options)
             dim_substitute(f->shape[axis], collect_symbol, &list);
         }
     }
-    name_index symbols = {"symbolic dimension", list.names.items, list.names.count, sizeof(char *)};
+    name_index symbols = {.what = "symbolic dimension",
+                          .first = list.names.items,
+                          .count = list.names.count,
+                          .stride = sizeof(char *)};
     status result = list.status ? list.status : name_index_fill(&symbols);
     for (size_t i = 0; i < options->shape_count && result == SPRAT_OK; i++) {
         result = fix_size(source, &symbols, &options->shapes[i]);
@@ -259,8 +262,10 @@ static status fix_input(model_source *source, const name_index *names,
 
 static status fix_inputs(model_source *source, const sprat_load_options *options) {
     const graph *g = source->graph;
-    name_index names = {"input", (const char *const *)g->inputs.items, g->inputs.count,
-                        sizeof(port)};
+    name_index names = {.what = "input",
+                        .first = (const char *const *)g->inputs.items,
+                        .count = g->inputs.count,
+                        .stride = sizeof(port)};
     status result = options->constant_count > 0 ? name_index_fill(&names) : SPRAT_OK;
     for (size_t i = 0; i < options->constant_count && result == SPRAT_OK; i++) {
         result = fix_input(source, &names, &options->constants[i]);
@@ -362,7 +367,8 @@ static status find_tensor(const graph *g, const name_index *outputs, const char 
         *result = g->outputs.items[index];
         return SPRAT_OK;
     }
-    *result = (port){name, name ? graph_find_value(g, name) : NULL, NULL};
+    *result =
+        (port){.name = name, .value = name ? graph_find_value(g, name) : NULL, .declared = NULL};
     return result->value ? SPRAT_OK : name_index_find(outputs, name, &index);
 }
 
@@ -371,8 +377,10 @@ status model_select(sprat_model *model, const char *const *names, size_t count,
     *selection = NULL;
     port *wanted = mem_calloc(count, sizeof *wanted);
     const graph *g = model->source->graph;
-    name_index outputs = {"output", (const char *const *)g->outputs.items, g->outputs.count,
-                          sizeof(port)};
+    name_index outputs = {.what = "output",
+                          .first = (const char *const *)g->outputs.items,
+                          .count = g->outputs.count,
+                          .stride = sizeof(port)};
     status result = wanted ? name_index_fill(&outputs) : fail_memory();
     for (size_t i = 0; i < count && result == SPRAT_OK; i++) {
         result = find_tensor(g, &outputs, names[i], &wanted[i]);

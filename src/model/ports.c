@@ -50,7 +50,8 @@ status port_describe(const char *name, const fact *f, const fact *declared, aren
             TRY(symbols[axis] ? SPRAT_OK : fail_memory());
         }
     }
-    *result = (sprat_port){name, f->type, rank, shape, symbols};
+    *result = (sprat_port){
+        .name = name, .dtype = f->type, .rank = rank, .shape = shape, .symbols = symbols};
     return SPRAT_OK;
 }
 
@@ -62,10 +63,16 @@ static status find_shared_dimensions(sprat_model *m, map *first_seen) {
             const shared_dimension *first = name ? map_get(first_seen, name, strlen(name)) : NULL;
             if (first) {
                 TRY(list_push(&m->shared_dimensions,
-                              (shared_dimension){i, first->input, axis, first->axis}));
+                              (shared_dimension){.input = i,
+                                                 .first_input = first->input,
+                                                 .axis = axis,
+                                                 .first_axis = first->axis}));
             } else if (name) {
-                shared_dimension *here = arena_copy(
-                    &m->arena, &(shared_dimension){i, i, axis, axis}, sizeof(shared_dimension));
+                shared_dimension *here =
+                    arena_copy(&m->arena,
+                               &(shared_dimension){
+                                   .input = i, .first_input = i, .axis = axis, .first_axis = axis},
+                               sizeof(shared_dimension));
                 TRY(here ? map_put(first_seen, name, strlen(name), here) : fail_memory());
             }
         }
@@ -90,9 +97,14 @@ status model_describe_ports(sprat_model *m) {
         TRY(port_describe(p->name, &p->value->fact, m->wanted[i].declared, &m->arena,
                           &m->outputs[i]));
     }
-    m->input_names = (name_index){"input", &m->inputs->name, m->input_count, sizeof(sprat_port)};
-    m->output_names =
-        (name_index){"output", &m->outputs->name, m->output_count, sizeof(sprat_port)};
+    m->input_names = (name_index){.what = "input",
+                                  .first = &m->inputs->name,
+                                  .count = m->input_count,
+                                  .stride = sizeof(sprat_port)};
+    m->output_names = (name_index){.what = "output",
+                                   .first = &m->outputs->name,
+                                   .count = m->output_count,
+                                   .stride = sizeof(sprat_port)};
     TRY(name_index_fill(&m->input_names));
     TRY(name_index_fill(&m->output_names));
     map first_seen = {0};

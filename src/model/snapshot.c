@@ -62,7 +62,8 @@ status frozen_check_fingerprint(const frozen *f, const sprat_model *model) {
 
 static status stage_context(const sprat_state *state, state_link *l, frozen *f) {
     const sprat_port *p = &state->model->inputs[l->input];
-    TRY(carry_stage_import(&l->carry, f, &(sprat_port){p->name, p->dtype, RANK_UNKNOWN}));
+    TRY(carry_stage_import(
+        &l->carry, f, &(sprat_port){.name = p->name, .dtype = p->dtype, .rank = RANK_UNKNOWN}));
     const view *v = &l->carry.staged;
     int axis = axis_from_front(l->carry.axis, v->rank);
     bool fits =

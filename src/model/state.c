@@ -101,7 +101,7 @@ static status state_alloc(sprat_model *model, const sprat_state_options *options
     if (!state) {
         return fail_memory();
     }
-    *state = (sprat_state){{provide_output}, model};
+    *state = (sprat_state){.sink = {provide_output}, .model = model};
     status made = fill_state(state, options);
     if (made == SPRAT_OK) {
         *result = state;
@@ -189,7 +189,10 @@ static status run_general(sprat_state *state, const run_request *request) {
 
 status state_execute(sprat_state *state, const sprat_run_options *options) {
     const sprat_model *m = state->model;
-    run_request request = {state->inputs, &state->sink, &state->heaps[state->turn], options};
+    run_request request = {.inputs = state->inputs,
+                           .outputs = &state->sink,
+                           .heap = &state->heaps[state->turn],
+                           .options = options};
     const shared_dimension *mismatch = first_mismatch(state);
     if (!mismatch) {
         return executor_run(state->main, &request);
@@ -219,9 +222,9 @@ static status finish_output(sprat_state *state, int index) {
         }
     }
     const sprat_tensor *t = &state->outputs[index];
-    /* A graph may slice or stack containers like any tensor, into a shape that no caller expects.
+    /* A graph may slice or stack containers like any tensor, so the result's shape needs checking.
      */
-    const sprat_port whole = {"", t->dtype, RANK_UNKNOWN};
+    const sprat_port whole = {.name = "", .dtype = t->dtype, .rank = RANK_UNKNOWN};
     if (dtype_is_container(t->dtype) && port_accept(&whole, t, &(view){0}) != SPRAT_OK) {
         return refuse_container(state, index);
     }
@@ -335,7 +338,7 @@ static status borrow_state(sprat_model *model, sprat_state **state) {
     return state_alloc(model, &(sprat_state_options){0}, state);
 }
 
-/* After a run that asked for too much, what it did get must not stay out of others' reach. */
+/* A state whose run was cut short may hold much memory, so it is freed rather than kept. */
 static void return_state(sprat_model *model, sprat_state *state, status result) {
     bool keep = result != SPRAT_ERROR_MEMORY && result != SPRAT_ERROR_LIMIT &&
                 result != SPRAT_ERROR_CANCELLED;
@@ -362,7 +365,9 @@ status model_run_views(sprat_model *model, const view *inputs, sink *outputs, ar
                        const sprat_run_options *options) {
     sprat_state *state = NULL;
     TRY(borrow_state(model, &state));
-    status result = executor_run(state->main, &(run_request){inputs, outputs, heap, options});
+    status result = executor_run(
+        state->main,
+        &(run_request){.inputs = inputs, .outputs = outputs, .heap = heap, .options = options});
     return_state(model, state, result);
     return result;
 }

@@ -244,7 +244,11 @@ static void for_each_carry(stream_engine *e, void (*action)(carry *)) {
 /* Pushes `given`, or finishes if that is NULL: all of it, or nothing. */
 static status transact(stream_engine *e, const view *given, sprat_tensor *outputs,
                        const sprat_run_options *options) {
-    stream_call call = {e, outputs, *options, options->hand_over, e->progress[STEPS_DONE]};
+    stream_call call = {.engine = e,
+                        .outputs = outputs,
+                        .options = *options,
+                        .hand_over = options->hand_over,
+                        .steps_done = e->progress[STEPS_DONE]};
     int64_t held = e->progress[FRAMES_HELD], finished = e->progress[FINISHED];
     call.options.hand_over = false;
     arena_reset(&e->heap);

@@ -134,7 +134,7 @@ static status start(sprat_stream *stream, const sprat_stream_options *options, a
             return fail(SPRAT_ERROR_UNSUPPORTED,
                         "input '%s' must be a tensor of known rank to stream", p->name);
         }
-        shapes[i] = (pulse_input){AXIS_NONE, p->rank};
+        shapes[i] = (pulse_input){.axis = AXIS_NONE, .rank = p->rank};
         for (int axis = 0; axis < p->rank; axis++) {
             shapes[i].shape[axis] = p->shape[axis] < 0 ? 1 : p->shape[axis];
         }
@@ -159,7 +159,8 @@ status stream_create(sprat_model *model, const sprat_stream_options *options,
         return fail_memory();
     }
     model->references++;
-    *stream = (sprat_stream){model, options->pulse, options->max_push};
+    *stream =
+        (sprat_stream){.model = model, .pulse = options->pulse, .max_push = options->max_push};
     arena work = {0};
     status started = start(stream, options, &work);
     arena_free(&work);

@@ -84,7 +84,8 @@ static status set_up_input(stream_engine *e, size_t index) {
     TRY(shape_count(shape.rank, shape.shape, &count));
     input->step = view_dense(p->dtype, shape.rank, shape.shape,
                              arena_alloc(&e->memory, (size_t)count, dtype_size(p->dtype)));
-    input->port = (sprat_stream_port){shape.axis, shape.axis == AXIS_NONE ? 0 : e->pulse,
+    input->port = (sprat_stream_port){.axis = shape.axis,
+                                      .pulse = shape.axis == AXIS_NONE ? 0 : e->pulse,
                                       .frame_bytes = frame_bytes(&input->step, shape.axis)};
     input->held.name = p->name;
     e->step_inputs[index] =
@@ -102,13 +103,15 @@ static status create_state(stream_engine *e) {
         const char *name = m->inputs[i].name;
         if (strcmp(name, PULSE_POSITION) == 0 || strcmp(name, PULSE_LENGTH) == 0) {
             int64_t *counter = strcmp(name, PULSE_POSITION) == 0 ? &e->position : &e->length;
-            e->step_inputs[i] = (sprat_tensor){SPRAT_I64, .data = counter};
+            e->step_inputs[i] = (sprat_tensor){.dtype = SPRAT_I64, .data = counter};
         } else {
             carries[count++] = (sprat_carry){arena_format(&e->memory, "%s" PULSE_NEXT, name), name};
             TRY(carries[count - 1].output ? SPRAT_OK : fail_memory());
         }
     }
-    return carries ? state_create(e->pulsed, &(sprat_state_options){carries, count}, &e->state)
+    return carries ? state_create(e->pulsed,
+                                  &(sprat_state_options){.carries = carries, .carry_count = count},
+                                  &e->state)
                    : fail_memory();
 }
 
@@ -132,9 +135,11 @@ static status set_up_output(stream_engine *e, size_t index, int64_t axis, int64_
         return fail(SPRAT_ERROR_LIMIT,
                     "a push of %" PRId64 " frames is past the limit of 2^40 elements", max_push);
     }
-    output->port = (sprat_stream_port){(int)axis, shape[axis], delay,
-                                       ceil_div(max_push, e->pulse) * shape[axis],
-                                       frame_bytes(&output->step, (int)axis)};
+    output->port = (sprat_stream_port){.axis = (int)axis,
+                                       .pulse = shape[axis],
+                                       .delay = delay,
+                                       .max_frames = ceil_div(max_push, e->pulse) * shape[axis],
+                                       .frame_bytes = frame_bytes(&output->step, (int)axis)};
     output->length_port = NO_INDEX;
     return buffer_reserve(&output->own, (size_t)output->port.max_frames * output->port.frame_bytes,
                           0);

@@ -30,8 +30,10 @@ static status import_into(stream_engine *e, frozen *f) {
     bool fits = true;
     for (size_t i = 0; i < e->input_count; i++) {
         stream_input *input = &e->inputs[i];
-        sprat_port exact = {input->held.name, input->step.type, input->step.rank,
-                            input->step.shape};
+        sprat_port exact = {.name = input->held.name,
+                            .dtype = input->step.type,
+                            .rank = input->step.rank,
+                            .shape = input->step.shape};
         TRY(carry_stage_import(&input->held, f, &exact));
         fits = fits && (input->port.axis == AXIS_NONE || input->held.staged.type != SPRAT_NONE);
     }
@@ -90,7 +92,8 @@ status stream_clone(const sprat_stream *stream, sprat_stream **clone) {
     }
     stream_engine *e = stream->engine;
     stream->model->references++;
-    **clone = (sprat_stream){stream->model, stream->pulse, stream->max_push};
+    **clone = (sprat_stream){
+        .model = stream->model, .pulse = stream->pulse, .max_push = stream->max_push};
     frozen f = {0};
     status result = engine_create(*clone, e->shapes, e->input_count, &(*clone)->engine);
     result = result == SPRAT_OK ? export(e, &f) : result;

@@ -1,5 +1,6 @@
 /* A walk back from the outputs visits each value that must stay the same at the positions that are
- * kept. Either its operator hands that need on to its inputs, or the probe has to check it. */
+ * kept. Either its operator passes that requirement on to its inputs, or the probe has to check it.
+ */
 #include "passes/padding.h"
 
 #include <string.h>
@@ -258,7 +259,8 @@ static bool mark_costly(const proof *p) {
     return any;
 }
 
-/* The model computes the outputs that are not wanted too, so they must bear the cut as well. */
+/* The model also computes the outputs that are not wanted, so those too must be valid at the
+ * shorter length. */
 static bool prove(proof *p, const bool *wanted) {
     const graph *g = p->b.graph;
     bool proven = mark_costly(p);

@@ -48,7 +48,7 @@ evaluator *evaluator_scan(expression_set *set, scanner *s) {
     if (!e || !scan_check(s, list_push(&set->evaluators, e))) {
         return NULL;
     }
-    *e = (evaluator){set, tree};
+    *e = (evaluator){.set = set, .tree = tree};
     return e;
 }
 
@@ -149,7 +149,8 @@ static status begin_run(run *r, feature_source features) {
     }
     r->words = vocabulary_extend(largest);
     r->label_count = (int64_t)c->labels.count;
-    r->inputs[INPUT_DOCUMENTS] = (sprat_tensor){SPRAT_U8, 2, r->documents_shape};
+    r->inputs[INPUT_DOCUMENTS] =
+        (sprat_tensor){.dtype = SPRAT_U8, .rank = 2, .shape = r->documents_shape};
     r->inputs[INPUT_LABELS] = (sprat_tensor){SPRAT_I64, 1, &r->label_count, labels};
     return vocabulary_translate(&r->words, &c->words, c->labels.items, r->label_count, labels);
 }
@@ -232,7 +233,7 @@ static status run_slices(run *r, int64_t total, const sprat_run_options *options
         sprat_tensor outputs[3] = {0};
         TRY(model_run(r->model, r->inputs, outputs, options));
         sprat_value slice = {
-            {.cells = outputs[0], .offsets = outputs[1].data, .labels = outputs[2].data},
+            .parts = {.cells = outputs[0], .offsets = outputs[1].data, .labels = outputs[2].data},
             .width = result->width,
             .row_bytes = result->row_bytes,
             .words = vocabulary_extend(&r->words),
@@ -262,7 +263,7 @@ status evaluator_run(evaluator *e, const evaluation *request, sprat_value **resu
     TRY(find_version(e, request->features, request->count != NO_BATCH, &v));
     TRY(value_create(&v->compiled.type, &made));
     bool each = made->parts.batch = v->compiled.per_document;
-    run r = {&v->compiled, v->model};
+    run r = {.compiled = &v->compiled, .model = v->model};
     status outcome = begin_run(&r, request->features);
     outcome = outcome ? outcome : run_slices(&r, each ? request->count : 1, request->options, made);
     end_run(&r);

@@ -114,7 +114,7 @@ status accept_value(const sprat_named_value *given, const tensor_type *declared,
 static status evaluate(sprat_expression *e, const sprat_named_value *inputs, size_t input_count,
                        const sprat_run_options *options, arena *memory, map *given,
                        sprat_value **result) {
-    evaluation request = {{find_given, given}, NO_BATCH, options};
+    evaluation request = {.features = {find_given, given}, .count = NO_BATCH, .options = options};
     for (size_t i = 0; i < input_count; i++) {
         const sprat_value *declared = NULL;
         sprat_named_value input = {feature_name(inputs[i].name, memory), inputs[i].value};

@@ -21,11 +21,12 @@ static vector_set document_at(const void *context, int64_t index) {
     const sprat_documents *d = c->documents;
     int64_t id = d->ids ? d->ids[index] : index;
     if (c->listed) {
-        return (vector_set){d->tensors[id].data, d->tensors[id].shape[0]};
+        return (vector_set){.data = d->tensors[id].data, .count = d->tensors[id].shape[0]};
     }
     int64_t first = d->offsets ? d->offsets[id] : id * d->tensors->shape[1];
     int64_t count = d->offsets ? d->offsets[id + 1] - first : d->tensors->shape[1];
-    return (vector_set){(const char *)d->tensors->data + (size_t)first * c->row_bytes, count};
+    return (vector_set){.data = (const char *)d->tensors->data + (size_t)first * c->row_bytes,
+                        .count = count};
 }
 
 static bool is_bytes(dtype type) {
@@ -171,9 +172,12 @@ status maxsim(const sprat_tensor *query, const sprat_documents *documents,
         return fail(SPRAT_ERROR_LIMIT, "vectors must have from 1 to %d elements, not %" PRId64,
                     MOST_SIMILARITY_DEPTH, query->shape[1]);
     }
-    collection c = {documents};
-    similarity s = {options->metric, query->shape[1], .query_count = query->shape[0],
-                    .set_at = document_at, .context = &c};
+    collection c = {.documents = documents};
+    similarity s = {.metric = options->metric,
+                    .depth = query->shape[1],
+                    .query_count = query->shape[0],
+                    .set_at = document_at,
+                    .context = &c};
     TRY(describe_documents(&c, options, &s));
     view shape = view_dense(SPRAT_F64, 1, &s.set_count, NULL);
     TRY(handover_create(&shape, scores));

@@ -165,7 +165,7 @@ static status stage_inputs(const model_call *r, const keyed_index *documents, in
 
 /* ---- Shortcuts ---- */
 
-/* A shortcut that fails only goes unused: the model's own run tells what is wrong, if anything. */
+/* If a shortcut fails, it is simply not used. A real error shows when the model itself runs. */
 static status unless_refused(status outcome) {
     return outcome == SPRAT_OK || outcome == SPRAT_ERROR_MEMORY ? outcome : watch_status();
 }
@@ -312,10 +312,10 @@ static status type_of_output(const sprat_tensor *t, int64_t count, tensor_type *
     static const char *const names[] = {"d0", "d1", "d2", "d3", "d4",  "d5",
                                         "d6", "d7", "d8", "d9", "d10", "d11"};
     bool kept = t->dtype == SPRAT_I8 || t->dtype == SPRAT_BF16 || t->dtype == SPRAT_F32;
-    *type = (tensor_type){t->rank == 0               ? SPRAT_F64
-                          : kept                     ? t->dtype
-                          : dtype_size(t->dtype) > 2 ? SPRAT_F64
-                                                     : SPRAT_F32};
+    *type = (tensor_type){.cell = t->rank == 0               ? SPRAT_F64
+                                  : kept                     ? t->dtype
+                                  : dtype_size(t->dtype) > 2 ? SPRAT_F64
+                                                             : SPRAT_F32};
     for (int axis = 0; axis < t->rank; axis++) {
         sprat_dimension d = {names[axis], axis == 0 ? t->shape[0] / count : t->shape[axis]};
         TRY(d.size > 0 ? type_append(type, d) : fail(SPRAT_ERROR_SHAPE, "it is empty"));

@@ -67,7 +67,10 @@ static status own(ranking *r, status made, sprat_value **v) {
 }
 
 static status evaluate(ranking *r, evaluator *e, bool may_share, sprat_value **result) {
-    evaluation request = {{find_feature, r}, r->count, r->options, may_share};
+    evaluation request = {.features = {find_feature, r},
+                          .count = r->count,
+                          .options = r->options,
+                          .may_share = may_share};
     return own(r, evaluator_run(e, &request, result), result);
 }
 
@@ -330,8 +333,9 @@ static status begin_stage(ranking *r, int stage, const ranked_hits *s, int64_t c
     return SPRAT_OK;
 }
 
-/* Sorts the best `wanted` to the front, and returns how many that is. Whenever twice as many have
- * gathered they are cut back, and the worst that stays bars the way for others. */
+/* Sorts the best `wanted` to the front, and returns how many that is. When twice as many have
+ * gathered, the worse half is dropped, and the worst score that is left becomes the threshold for
+ * the rest. */
 static int64_t sort_best(keyed_index *items, keyed_index *spare, int64_t count, int64_t wanted) {
     int64_t kept = 0;
     bool barred = false;
@@ -437,7 +441,7 @@ static status add_feature(ranking *r, const named_expression *feature, hits *h) 
     TRY(map_put(&r->returned, feature->name, strlen(feature->name), h));
     sprat_value *v = NULL;
     const char *name = arena_string(&h->memory, feature->name);
-    evaluation request = {{find_feature, r}, r->count, r->options};
+    evaluation request = {.features = {find_feature, r}, .count = r->count, .options = r->options};
     status result =
         name ? evaluator_run(feature->expression.evaluator, &request, &v) : fail_memory();
     TRY(result ? fail_within(result, "the feature %s", feature->name) : SPRAT_OK);
@@ -449,9 +453,11 @@ static status fill_hits(ranking *r, const ranked_hits *s, int64_t count, hits *h
     const sprat_profile *p = r->p;
     int64_t *indices = arena_new(&h->memory, int64_t, count);
     double *scores = arena_new(&h->memory, double, count);
-    h->shown = (sprat_hits){
-        (size_t)count, indices, scores,
-        arena_new(&h->memory, sprat_named_value, p->features[0].count + p->features[1].count)};
+    h->shown = (sprat_hits){.count = (size_t)count,
+                            .indices = indices,
+                            .scores = scores,
+                            .features = arena_new(&h->memory, sprat_named_value,
+                                                  p->features[0].count + p->features[1].count)};
     TRY(indices && scores && h->shown.features ? SPRAT_OK : fail_memory());
     for (int64_t i = 0; i < count; i++) {
         indices[i] = s->items[i].index;
@@ -488,7 +494,7 @@ static status rank(ranking *r, const sprat_rank_request *request, hits *h) {
 status profile_rank(sprat_profile *profile, const sprat_rank_request *request,
                     const sprat_run_options *options, sprat_hits **result) {
     hits *h = mem_calloc(1, sizeof *h);
-    ranking r = {profile, options, .total = NO_BATCH};
+    ranking r = {.p = profile, .options = options, .total = NO_BATCH};
     status outcome = h ? rank(&r, request, h) : fail_memory();
     for (size_t i = 0; i < r.owned.count; i++) {
         value_free(r.owned.items[i]);

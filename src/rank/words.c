@@ -89,8 +89,9 @@ const char *scan_token(scanner *s) {
 scanner scan_opened(status opened, input_file *file, arena *memory) {
     uint8_t *bytes = NULL;
     status read = opened ? opened : file_read_all(file, &bytes);
-    scanner s = read ? (scanner){NULL, "", "", memory, read}
-                     : scanner_open((const char *)bytes, file->size, memory);
+    scanner s =
+        read ? (scanner){.source = NULL, .at = "", .end = "", .memory = memory, .status = read}
+             : scanner_open((const char *)bytes, file->size, memory);
     mem_free(bytes);
     file_close(file);
     return s;

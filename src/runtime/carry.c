@@ -18,7 +18,8 @@ void carry_clear(carry *c) {
 static bool extends_in_place(const carry *c, const view *next) {
     const buffer *home = &c->rooms[c->value_room].memory;
     size_t used = (size_t)((char *)c->value.data - (char *)home->data);
-    /* Strings are copied each time, so that the text of dropped frames goes with their room. */
+    /* Strings are copied each time, so that the text of dropped frames is freed with their buffer.
+     */
     return c->kind != CARRY_REPLACED && !dtype_is_indirect(next->type) &&
            view_has_order(next, c->order) && view_has_order(&c->value, c->order) &&
            view_bytes(next) <= home->capacity - used;
@@ -70,6 +71,7 @@ status carry_stage_copy(carry *c, const view *v) {
 }
 
 void carry_commit(carry *c, int64_t frames) {
+    ASSERT(c->staged.type != SPRAT_NONE && (frames < 0 || frames <= c->staged.shape[c->axis]));
     c->value_room = c->staged_room;
     c->value = frames < 0
                    ? c->staged

@@ -121,7 +121,10 @@ static status run_body(const run_context *self, int body, const view *inputs, si
     if (!*inner) {
         TRY(executor_create(a->segment->bodies[body], self->pool, NULL, inner));
     }
-    return executor_run(*inner, &(run_request){inputs, outputs, self->heap, a->request->options});
+    return executor_run(*inner, &(run_request){.inputs = inputs,
+                                               .outputs = outputs,
+                                               .heap = self->heap,
+                                               .options = a->request->options});
 }
 
 static status node_buffers(const run_context *self, size_t count, buffer **buffers) {
@@ -153,7 +156,9 @@ static status choose_plan(const segment_run *a) {
     if (chosen) {
         *link = chosen->next;
     } else {
-        plan_request request = {e->program, pool_threads(e->pool), e->output_orders};
+        plan_request request = {.program = e->program,
+                                .threads = pool_threads(e->pool),
+                                .output_orders = e->output_orders};
         TRY(plan_create(&request, a->segment, e->boundaries, &e->workspace, &chosen));
     }
     chosen->next = a->state->plans;
@@ -172,8 +177,9 @@ static status run_profiled(const call *c, const run_context *context,
     double start = clock_seconds();
     TRY(c->run(&c->step, context));
     TRY(watch_status());
-    sprat_timing timing = {n->name ? n->name : "", c->is_copy ? "copy" : n->op->name,
-                           clock_seconds() - start};
+    sprat_timing timing = {.node = n->name ? n->name : "",
+                           .op = c->is_copy ? "copy" : n->op->name,
+                           .seconds = clock_seconds() - start};
     timing.recomputed = tallied_fallbacks() - fallbacks;
     timing.multiply_adds = c->is_copy ? 0 : step_multiply_adds(&c->step);
     for (int i = 0; i < c->step.input_count + c->step.output_count; i++) {
@@ -192,7 +198,7 @@ static status run_call(const segment_run *a, const call *c, watch *w) {
                                                 : c->run(&c->step, &a->context);
     /* A cancelled step may fail because its data is incomplete, so report the cancellation. */
     result = watch_stopped_after(w, c->work) ? watch_status() : result;
-    return result == SPRAT_OK ? SPRAT_OK : step_blame(&c->step, result);
+    return result == SPRAT_OK ? SPRAT_OK : fail_at_step(&c->step, result);
 }
 
 static status run_calls(const segment_run *a, const plan *p) {
@@ -245,14 +251,19 @@ static status copy_other_outputs(const executor *e, sink *outputs) {
 
 status executor_run(executor *e, const run_request *request) {
     const program *p = e->program;
+    ASSERT(watch_current() != NULL);
     TRY(watch_poll());
     for (size_t i = 0; i < p->graph->inputs.count; i++) {
         e->boundaries[i] = request->inputs[i];
     }
-    segment_run a = {{e->pool, request->heap, &a.dynamic_outputs, run_body, node_buffers},
-                     {provide_dynamic},
-                     e,
-                     request};
+    segment_run a = {.context = {.pool = e->pool,
+                                 .heap = request->heap,
+                                 .outputs = &a.dynamic_outputs,
+                                 .run_body = run_body,
+                                 .buffers = node_buffers},
+                     .dynamic_outputs = {provide_dynamic},
+                     .executor = e,
+                     .request = request};
     for (size_t i = 0; i < p->segments.count; i++) {
         a.segment = &p->segments.items[i];
         a.state = &e->segments[i];

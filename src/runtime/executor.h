@@ -1,5 +1,5 @@
 /* An executor runs a program. It holds what running changes: plans, the arena, and the values that
- * cross between segments. One thread uses it at a time. */
+ * pass between segments. One thread uses it at a time. */
 #pragma once
 
 #include "runtime/program.h"

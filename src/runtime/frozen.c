@@ -144,7 +144,9 @@ status frozen_read(const void *bytes, size_t size, frozen *f) {
         return fail(SPRAT_ERROR_ARGUMENT,
                     "the frozen state is damaged or cut short: its checksum is wrong");
     }
-    byte_reader c = {(const uint8_t *)bytes + sizeof MAGIC, size - sizeof MAGIC, &f->memory};
+    byte_reader c = {.next = (const uint8_t *)bytes + sizeof MAGIC,
+                     .left = size - sizeof MAGIC,
+                     .memory = &f->memory};
     int64_t version = 0, count = 0;
     TRY(read_number(&c, INT64_MAX, &version));
     if (version < 1 || version > FORMAT_VERSION) {

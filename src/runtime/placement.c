@@ -5,7 +5,9 @@
 #include "runtime/planner.h"
 
 placed *planner_place(planner *p, const view *v, storage *s, int64_t offset) {
-    return arena_copy(p->work, &(placed){*v, s, offset, NULL}, sizeof(placed));
+    return arena_copy(p->work,
+                      &(placed){.view = *v, .storage = s, .offset = offset, .next_copy = NULL},
+                      sizeof(placed));
 }
 
 /* Whether the value is all of a storage that is still free to move. */
@@ -67,7 +69,7 @@ static void release_relayout(void *form) {
 
 /* A constant is copied once for all plans, unless repetition makes the copy larger than it. */
 static status copy_constant(planner *p, const view *from, const view *to, placed **result) {
-    static const packing relayouts = {build_relayout, release_relayout};
+    static const packing relayouts = {.build = build_relayout, .destroy = release_relayout};
     view_key keys[] = {view_key_of(from), view_key_of(to)};
     const void *form = NULL;
     TRY(tensor_packed(from->constant, &relayouts, keys, sizeof keys, &(relayout){from, to}, &form));
@@ -250,7 +252,7 @@ static status prepare_call(planner *p, call *c, int index) {
     status prepared =
         (c->is_copy ? p->target.backend->copy.prepare : step_prepare)(s, &p->plan->memory);
     if (prepared != SPRAT_OK || s->scratch_bytes == 0) {
-        return step_blame(s, prepared);
+        return fail_at_step(s, prepared);
     }
     storage *scratch = storage_add(&p->storages, NO_INDEX, (int64_t)s->scratch_bytes, index);
     return scratch
@@ -258,7 +260,8 @@ static status prepare_call(planner *p, call *c, int index) {
                : fail_memory();
 }
 
-/* Nothing says how long an operator of data-dependent shapes takes. */
+/* The time of an operator with data-dependent shapes is unknown, so the watch is polled after it.
+ */
 static int64_t work_of(const step *s) {
     int64_t work = s->node->op->flags & OP_DYNAMIC ? WORK_BETWEEN_POLLS : NODE_WORK;
     for (int i = 0; i < s->input_count + s->output_count; i++) {

@@ -43,7 +43,7 @@ void plan_bind(plan *p, void *arena_base, const view *boundaries) {
     }
 }
 
-status step_blame(const step *s, status code) {
+status fail_at_step(const step *s, status code) {
     if (code == SPRAT_OK) {
         return code;
     }
@@ -53,7 +53,7 @@ status step_blame(const step *s, status code) {
         facts[i] = i < s->input_count ? fact_of_view(&s->in[i]) : fact_unknown(SPRAT_NONE);
         inputs[i] = &facts[i];
     }
-    return node_blame(s->node, inputs, code);
+    return fail_at_node(s->node, inputs, code);
 }
 
 int64_t step_multiply_adds(const step *s) {
@@ -68,8 +68,12 @@ int64_t step_multiply_adds(const step *s) {
         facts[i] = fact_of_view(&s->in[i]);
         inputs[i] = &facts[i];
     }
-    inference c = {s->node,        s->attrs,       inputs, facts + s->input_count,
-                   s->input_count, s->output_count};
+    inference c = {.node = s->node,
+                   .attrs = s->attrs,
+                   .in = inputs,
+                   .out = facts + s->input_count,
+                   .input_count = s->input_count,
+                   .output_count = s->output_count};
     cost total = {dim_of(0), dim_of(0)};
     o->cost(&c, &total);
     mem_free(facts);

@@ -47,7 +47,8 @@ typedef struct plan_request {
     const int *const *output_orders; /* see executor_create() */
 } plan_request;
 
-/* `boundaries` has a view for each of the program's, set for the segment's inputs. */
+/* `boundaries` has a view for each of the program's boundary values, set for the segment's inputs.
+ */
 status plan_create(const plan_request *request, const segment *s, const view *boundaries,
                    plan_workspace *w, plan **result);
 void plan_free(plan *p);
@@ -61,4 +62,4 @@ void plan_bind(plan *p, void *arena_base, const view *boundaries);
 int64_t step_multiply_adds(const step *s);
 
 /* Adds the node, the operator and the shapes to the message of a step that failed. */
-status step_blame(const step *s, status code);
+status fail_at_step(const step *s, status code);

@@ -55,7 +55,7 @@ static status infer_outputs(planner *p, const node *n, shaped_node *shaped) {
             s->out[i] = view_of_fact(&outputs[i]);
             shaped->output_bytes += (int64_t)view_bytes(&s->out[i]);
         } else {
-            return step_blame(s, fail(SPRAT_ERROR_SHAPE, "the result's shape is not defined"));
+            return fail_at_step(s, fail(SPRAT_ERROR_SHAPE, "the result's shape is not defined"));
         }
     }
     return SPRAT_OK;
@@ -85,7 +85,7 @@ static status shape_node(planner *p, const node *n, shaped_node *shaped) {
     *d = (draft){.call = {.run = step_implementation(&s).run, .step = s},
                  .inputs = places,
                  .outputs = places + n->input_count};
-    *shaped = (shaped_node){d, .inputs_known = true};
+    *shaped = (shaped_node){.draft = d, .inputs_known = true};
     TRY(gather_inputs(p, n, shaped));
     return infer_outputs(p, n, shaped);
 }
@@ -117,7 +117,7 @@ static status precompute(planner *p, draft *d) {
             return fail_memory();
         }
     }
-    TRY(step_blame(s, node_evaluate(p->target.backend, s->node, s->in, s->out, p->work)));
+    TRY(fail_at_step(s, node_evaluate(p->target.backend, s->node, s->in, s->out, p->work)));
     return place_outputs(p, d, NULL);
 }
 
@@ -242,12 +242,12 @@ status plan_create(const plan_request *request, const segment *s, const view *bo
     if (!*result) {
         return fail_memory();
     }
-    planner state = {*result,
-                     &w->work,
-                     &w->facts,
-                     &w->views,
-                     w->by_id.data,
-                     {&w->work},
+    planner state = {.plan = *result,
+                     .work = &w->work,
+                     .facts = &w->facts,
+                     .views = &w->views,
+                     .by_id = w->by_id.data,
+                     .storages = {.work = &w->work},
                      .threads = request->threads,
                      .target = request->program->graph->target};
     status built = build(&state, request, s, boundaries);

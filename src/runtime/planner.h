@@ -38,8 +38,8 @@ status planner_settle_inputs(planner *p, draft *d);
 /* Appends a call whose inputs are settled, and makes room for its outputs. */
 status planner_append(planner *p, draft *d);
 
-/* Has a value end up in a boundary with the strides of `target`, by being computed there if it can
- * be. */
+/* Has a value end up in a boundary value with the strides of `target`, by being computed there if
+ * it can be. */
 status planner_export(planner *p, const node *producer, placed *source, const view *target,
                       int boundary_index);
 

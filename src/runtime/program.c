@@ -112,7 +112,8 @@ static status add_boundary(const segmenter *c, const value *v) {
     }
     notes->boundary = (int)p->boundaries.count;
     notes->read = true;
-    TRY(list_push(&p->boundaries, (boundary_value){v, NO_INDEX, NO_INDEX}));
+    TRY(list_push(&p->boundaries,
+                  (boundary_value){.value = v, .output = NO_INDEX, .slot = NO_INDEX}));
     return v->producer ? list_push(&p->segments.items[notes->segment].outputs, notes->boundary)
                        : SPRAT_OK;
 }
@@ -173,7 +174,8 @@ static status note_input(const segmenter *c, const segment_node *entry, int inpu
     notes->listed_in = current;
     notes->last_reader = notes->last_reader > current ? notes->last_reader : current;
     TRY(add_boundary(c, v));
-    return list_push(&c->program->segments.items[current].inputs, (segment_input){notes->boundary});
+    return list_push(&c->program->segments.items[current].inputs,
+                     (segment_input){.boundary = notes->boundary});
 }
 
 /* Backwards, as what a node is for depends on its readers. */
@@ -227,9 +229,9 @@ static status compile(program *p, arena *work) {
         return fail_memory();
     }
     for (int id = 0; id < p->graph->value_count; id++) {
-        c.notes[id] = (value_notes){NO_INDEX,
-                                    NO_INDEX,
-                                    NO_INDEX,
+        c.notes[id] = (value_notes){.segment = NO_INDEX,
+                                    .boundary = NO_INDEX,
+                                    .last_reader = NO_INDEX,
                                     .knowable_in = NO_INDEX,
                                     .needed_in = NO_INDEX,
                                     .listed_in = NO_INDEX};

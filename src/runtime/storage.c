@@ -10,7 +10,11 @@ enum { MOST_TRACKED = 1024, SIZE_CLASSES = 64 * 4 };
 storage *storage_add(storage_map *m, int boundary_index, int64_t size, int birth) {
     storage *s = arena_new(m->work, storage, 1);
     if (s) {
-        *s = (storage){m->first, boundary_index, size, birth, birth};
+        *s = (storage){.next = m->first,
+                       .boundary = boundary_index,
+                       .size = size,
+                       .birth = birth,
+                       .death = birth};
         m->first = s;
         m->count++;
     }
@@ -127,6 +131,22 @@ static status place_by_class(const storage_map *m, storage **roots, int count, p
     return SPRAT_OK;
 }
 
+/* `roots` are in the order of their births. Each is compared with a bounded number of later ones.
+ */
+static inline bool live_blocks_are_disjoint(storage *const *roots, int count) {
+    for (int i = 0; i < count; i++) {
+        const storage *a = roots[i];
+        for (int j = i + 1; j < count && j < i + MOST_TRACKED && roots[j]->birth <= a->death; j++) {
+            const storage *b = roots[j];
+            if (a->size > 0 && b->size > 0 && a->offset < b->offset + b->size &&
+                b->offset < a->offset + a->size) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
 static status place_roots(const storage_map *m, plan *p) {
     storage **roots = arena_new(m->work, storage *, m->count);
     storage **alive = arena_new(m->work, storage *, m->count);
@@ -150,7 +170,9 @@ static status place_roots(const storage_map *m, plan *p) {
         top = max_i64(top, end_of(roots[done]));
     }
     p->arena_bytes = (size_t)top;
-    return done < root_count ? place_by_class(m, roots + done, root_count - done, p) : SPRAT_OK;
+    TRY(done < root_count ? place_by_class(m, roots + done, root_count - done, p) : SPRAT_OK);
+    ASSERT(live_blocks_are_disjoint(roots, root_count));
+    return SPRAT_OK;
 }
 
 #ifdef SPRAT_EXACT_ARENAS
@@ -181,7 +203,8 @@ status storage_lay_out(const storage_map *m, plan *p) {
         int64_t offset = 0;
         const storage *root = storage_root(s, &offset);
         for (const reference *r = s->references; r; r = r->next) {
-            relocation entry = {r->pointer, root->boundary, offset + r->offset};
+            relocation entry = {
+                .pointer = r->pointer, .boundary = root->boundary, .offset = offset + r->offset};
             if (root->boundary == NO_INDEX) {
                 entry.offset += root->offset;
 #ifdef SPRAT_EXACT_ARENAS

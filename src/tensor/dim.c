@@ -110,12 +110,12 @@ static dim divide_by_positive(dim a, int64_t divisor) {
     }
     divisor /= factor;
     constant = floor_div(constant, factor);
-    sum_add(&whole, (monomial){ceil_div(constant, divisor)});
+    sum_add(&whole, (monomial){.coefficient = ceil_div(constant, divisor)});
     if (rest.count == 0) {
         return sum_finish(&whole);
     }
     int64_t remainder = constant % divisor;
-    sum_add(&rest, (monomial){remainder > 0 ? remainder - divisor : remainder});
+    sum_add(&rest, (monomial){.coefficient = remainder > 0 ? remainder - divisor : remainder});
     return dim_add(sum_finish(&whole), divide_flat(sum_finish(&rest), divisor));
 }
 

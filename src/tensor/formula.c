@@ -180,7 +180,11 @@ dim sum_finish(const sum *s) {
     if (!f) {
         return exhaust(s->pool);
     }
-    *f = (formula){s->pool, s->pool->next_id++, weight, s->count, range};
+    *f = (formula){.pool = s->pool,
+                   .id = s->pool->next_id++,
+                   .weight = weight,
+                   .count = s->count,
+                   .bounds = range};
     memcpy(f->terms, s->terms, bytes);
     bool stored = map_put(&s->pool->formulas, f->terms, bytes, f) == SPRAT_OK;
     return stored ? (dim){0, f} : exhaust(s->pool);

@@ -44,6 +44,7 @@ void tensor_unpin(tensor *t) {
         return;
     }
     library_lock();
+    ASSERT(t->pins > 0);
     t->pins--;
     for (const packed_form *f = t->packed; f && t->pins == 0 && !t->evicted_for; f = f->next) {
         if (f->how->holds_all && f->how->holds_all(f->form)) {
@@ -146,7 +147,7 @@ static status build_serial(void *context, void **form) {
 }
 
 status tensor_serial(tensor *t, int64_t *serial) {
-    static const packing numbering = {build_serial};
+    static const packing numbering = {.build = build_serial};
     static const int64_t none = 0;
     const void *form = &none;
     TRY(t ? tensor_packed(t, &numbering, NULL, 0, NULL, &form) : SPRAT_OK);

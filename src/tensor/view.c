@@ -85,6 +85,7 @@ view view_permute(const view *v, const int *order) {
 }
 
 view view_slice(const view *v, int axis, int64_t start, int64_t count) {
+    ASSERT(axis >= 0 && axis < v->rank && count >= 0);
     view part = *v;
     part.shape[axis] = count;
     part.data = (char *)v->data + start * v->strides[axis] * (int64_t)dtype_size(v->type);

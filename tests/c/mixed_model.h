@@ -48,10 +48,10 @@ static inline graph *loop_body(const graph *parent) {
     value *x = add_port(&b, "x", SPRAT_F32, 2, NULL);
     value *first = emit_binary(&b, BINARY_EQUAL, turn, emit_i64(&b, 0));
     node_spec branch = {
-        &op_if,
-        NULL,
-        INPUTS(first, x),
-        1,
+        .op = &op_if,
+        .attrs = NULL,
+        .inputs = INPUTS(first, x),
+        .output_count = 1,
         .capture_count = 1,
         .bodies = {unary_branch(b.graph, UNARY_TANH), unary_branch(b.graph, UNARY_SIGMOID)}};
     emit_node(&b, &branch, &x);
@@ -59,14 +59,16 @@ static inline graph *loop_body(const graph *parent) {
 }
 
 static inline value *emit_stump(builder *b, value *x) {
-    return emit(b, &op_trees, &(trees_attrs){1},
-                INPUTS(x, emit_data(b, SPRAT_I32, 1, (int64_t[]){1}, (int32_t[]){0}),
-                       emit_data(b, SPRAT_I32, 2, (int64_t[]){1, TREE_BRANCH_COLUMNS},
-                                 &(tree_branch){3, TREE_LESS, -1, -2}),
-                       emit_data(b, SPRAT_F32, 1, (int64_t[]){1}, (float[]){0}),
-                       emit_data(b, SPRAT_I32, 1, (int64_t[]){3}, (int32_t[]){0, 1, 2}),
-                       emit_data(b, SPRAT_I32, 1, (int64_t[]){2}, (int32_t[]){0, 0}),
-                       emit_data(b, SPRAT_F32, 1, (int64_t[]){2}, (float[]){-1, 1})));
+    return emit(
+        b, &op_trees, &(trees_attrs){.targets = 1},
+        INPUTS(x, emit_data(b, SPRAT_I32, 1, (int64_t[]){1}, (int32_t[]){0}),
+               emit_data(
+                   b, SPRAT_I32, 2, (int64_t[]){1, TREE_BRANCH_COLUMNS},
+                   &(tree_branch){.feature = 3, .test = TREE_LESS, .if_true = -1, .if_false = -2}),
+               emit_data(b, SPRAT_F32, 1, (int64_t[]){1}, (float[]){0}),
+               emit_data(b, SPRAT_I32, 1, (int64_t[]){3}, (int32_t[]){0, 1, 2}),
+               emit_data(b, SPRAT_I32, 1, (int64_t[]){2}, (int32_t[]){0, 0}),
+               emit_data(b, SPRAT_F32, 1, (int64_t[]){2}, (float[]){-1, 1})));
 }
 
 static inline sprat_model *make_mixed_model(int threads) {
@@ -76,7 +78,12 @@ static inline sprat_model *make_mixed_model(int threads) {
     value *sum = emit_binary(&b, BINARY_ADD, x, add_port(&b, "z", SPRAT_F32, 2, "N"));
     value *turns = add_port(&b, "turns", SPRAT_I64, 0, NULL), *looped = NULL;
     value *words = add_port(&b, "words", SPRAT_STRING, 1, "M");
-    emit_node(&b, &(node_spec){&op_loop, NULL, INPUTS(turns, NULL, sum), 1, {loop_body(b.graph)}},
+    emit_node(&b,
+              &(node_spec){.op = &op_loop,
+                           .attrs = NULL,
+                           .inputs = INPUTS(turns, NULL, sum),
+                           .output_count = 1,
+                           .bodies = {loop_body(b.graph)}},
               &looped);
     value *lower = emit(&b, &op_letter_case, &(letter_case_attrs){0}, INPUTS(words));
     value *pattern = emit_data(&b, SPRAT_STRING, 0, NULL, &(sprat_string){"(h|s).*r.*", 10});

@@ -32,16 +32,23 @@ static inline status make_signal_model(int threads, sprat_model **model) {
     builder_check(&b, graph_add_input(b.graph, "x", &signal, &x));
     value *w = weights(&b, I64S(CHANNELS, CHANNELS, 3));
     x = emit_pad_axis(&b, PAD_REFLECT, x, 2, 2, 2, NULL);
-    x = emit(&b, &op_conv, &(conv_attrs){{1, .stride = {2}}, 1}, INPUTS(x, w));
-    conv_attrs dilated = {{1, .dilation = {40}, .pad_before = {70}, .pad_after = {10}}, 1};
+    x = emit(&b, &op_conv, &(conv_attrs){{.rank = 1, .stride = {2}}, 1}, INPUTS(x, w));
+    conv_attrs dilated = {{.rank = 1, .dilation = {40}, .pad_before = {70}, .pad_after = {10}}, 1};
     x = emit_binary(&b, BINARY_ADD, x,
                     emit_unary(&b, UNARY_TANH, emit(&b, &op_conv, &dilated, INPUTS(x, w))));
     value *gates = weights(&b, I64S(1, 3 * (int64_t)CHANNELS, CHANNELS));
-    recurrent_attrs gru = {CELL_GRU, .activations = {CELL_SIGMOID, CELL_TANH}};
+    recurrent_attrs gru = {.cell = CELL_GRU, .activations = {CELL_SIGMOID, CELL_TANH}};
     x = emit_transpose(&b, x, ORDER(2, 0, 1));
-    emit_node(&b, &(node_spec){&op_recurrent, &gru, INPUTS(x, gates, gates), 2}, outputs);
+    emit_node(&b,
+              &(node_spec){.op = &op_recurrent,
+                           .attrs = &gru,
+                           .inputs = INPUTS(x, gates, gates),
+                           .output_count = 2},
+              outputs);
     x = emit_transpose(&b, emit_squeeze(&b, outputs[0], 1), ORDER(1, 2, 0));
-    x = emit(&b, &op_conv_transpose, &(conv_transpose_attrs){{1, .stride = {2}}, 1}, INPUTS(x, w));
+    x = emit(&b, &op_conv_transpose,
+             &(conv_transpose_attrs){.window = {.rank = 1, .stride = {2}}, .groups = 1},
+             INPUTS(x, w));
     if (b.status != SPRAT_OK || !builder_check(&b, graph_add_output(b.graph, "y", x, NULL))) {
         graph_free(b.graph);
         return b.status;

@@ -33,7 +33,8 @@ static uint64_t digest_of(const sprat_tensor *t) {
 
 static sprat_model *load(int threads) {
     sprat_model *model = NULL;
-    assert_ok(sprat_model_load_bytes(GRAPH, strlen(GRAPH), &(sprat_load_options){threads}, &model));
+    assert_ok(sprat_model_load_bytes(GRAPH, strlen(GRAPH),
+                                     &(sprat_load_options){.threads = threads}, &model));
     return model;
 }
 
@@ -68,7 +69,7 @@ static void loads(void **state) {
     for (; !model; turn++) {
         assert_int_equal(sprat_memory_used(), before);
         int countdown = turn;
-        sprat_load_options options = {1, .cancelled = on_turn, .context = &countdown};
+        sprat_load_options options = {.threads = 1, .cancelled = on_turn, .context = &countdown};
         status loaded = sprat_model_load_bytes(chain.data, chain.size, &options, &model);
         assert_int_equal(loaded, countdown < 0 ? SPRAT_ERROR_CANCELLED : SPRAT_OK);
     }
@@ -89,8 +90,9 @@ static void runs(void **state) {
             model = load(threads); /* anew, so that planning and packing are cancelled too */
             int countdown = turn;
             sprat_tensor y;
-            ran =
-                sprat_model_run(model, &input, &y, &(sprat_run_options){on_turn, NULL, &countdown});
+            ran = sprat_model_run(
+                model, &input, &y,
+                &(sprat_run_options){.cancelled = on_turn, .profile = NULL, .context = &countdown});
             assert_int_equal(ran, countdown < 0 ? SPRAT_ERROR_CANCELLED : SPRAT_OK);
             assert_int_equal(ran == SPRAT_OK ? digest_of(&y) : digest_of_run(model), expected);
             sprat_tensor_free(&y);
@@ -105,7 +107,8 @@ static void streams(void **state) {
     (void)state;
     sprat_model *model = load(1);
     sprat_stream *stream = NULL;
-    sprat_stream_options options = {"T", .pulse = 500, .cancelled = on_turn, .context = &(int){0}};
+    sprat_stream_options options = {
+        .symbol = "T", .pulse = 500, .cancelled = on_turn, .context = &(int){0}};
     assert_int_equal(sprat_stream_create(model, &options, &stream), SPRAT_ERROR_CANCELLED);
     assert_ok(sprat_stream_create(model, &options, &stream));
     sprat_tensor y;
@@ -115,8 +118,9 @@ static void streams(void **state) {
     int turn = 0;
     for (status pushed = SPRAT_ERROR_CANCELLED; pushed != SPRAT_OK; turn++) {
         int countdown = turn;
-        pushed =
-            sprat_stream_push(stream, &input, &y, &(sprat_run_options){on_turn, NULL, &countdown});
+        pushed = sprat_stream_push(
+            stream, &input, &y,
+            &(sprat_run_options){.cancelled = on_turn, .profile = NULL, .context = &countdown});
         assert_int_equal(pushed, countdown < 0 ? SPRAT_ERROR_CANCELLED : SPRAT_OK);
     }
     assert_true(turn > 4 * STEPS);
@@ -133,8 +137,9 @@ static void the_search_of_a_long_period(void **state) {
         "  y = pad(x, padding = [(0, (T + 999999) / 1000000 * 1000000 - T)]); }";
     sprat_model *model = NULL;
     sprat_stream *stream = NULL;
-    assert_ok(sprat_model_load_bytes(padded, strlen(padded), &(sprat_load_options){1}, &model));
-    sprat_stream_options options = {"T", .cancelled = on_turn, .context = &(int){20}};
+    assert_ok(sprat_model_load_bytes(padded, strlen(padded), &(sprat_load_options){.threads = 1},
+                                     &model));
+    sprat_stream_options options = {.symbol = "T", .cancelled = on_turn, .context = &(int){20}};
     assert_int_equal(sprat_stream_create(model, &options, &stream), SPRAT_ERROR_CANCELLED);
     sprat_model_free(model);
 }

@@ -36,7 +36,8 @@ static sprat_status repeat_run(void *context, sprat_call *call, const sprat_tens
         return sprat_call_fail(call, "no luck");
     }
     int64_t shape[] = {*(const int64_t *)times.data, inputs[0].shape[0]};
-    sprat_tensor y = {planned == WRONG_TYPE ? SPRAT_I32 : SPRAT_F32, 2, shape};
+    sprat_tensor y = {
+        .dtype = planned == WRONG_TYPE ? SPRAT_I32 : SPRAT_F32, .rank = 2, .shape = shape};
     TRY(sprat_call_output(call, 0, &y));
     for (int64_t row = 0; row < shape[0]; row++) {
         memcpy((float *)y.data + row * shape[1], inputs[0].data, shape[1] * sizeof(float));
@@ -44,14 +45,18 @@ static sprat_status repeat_run(void *context, sprat_call *call, const sprat_tens
     if (planned == SKIPS_OUTPUT) {
         return SPRAT_OK;
     }
-    sprat_tensor words = {SPRAT_STRING};
+    sprat_tensor words = {.dtype = SPRAT_STRING};
     TRY(sprat_call_output(call, planned == ASKS_TWICE ? 0 : 1, &words));
     *(sprat_string *)words.data = (sprat_string){word, strlen(word)};
     return SPRAT_OK;
 }
 
 static sprat_status run_with(fault planned, sprat_tensor *outputs) {
-    sprat_custom_op repeat = {"my", "Repeat", repeat_types, repeat_run, &planned};
+    sprat_custom_op repeat = {.domain = "my",
+                              .name = "Repeat",
+                              .types = repeat_types,
+                              .run = repeat_run,
+                              .context = &planned};
     sprat_load_options options = {.custom_ops = &repeat, .custom_op_count = 1};
     sprat_model *model = NULL;
     assert_ok(sprat_model_load_bytes(model_bytes, sizeof model_bytes - 1, &options, &model));
@@ -116,14 +121,19 @@ static sprat_status run_a_model_first(void *context, sprat_call *call, const spr
 /* The outer callback may take a lock that the operator holds, as Python's does. */
 static void its_own_calls_do_not_ask_the_callers_callback(void **state) {
     (void)state;
-    nesting n = {NO_FAULT};
-    sprat_custom_op repeat = {"my", "Repeat", repeat_types, run_a_model_first, &n};
+    nesting n = {.planned = NO_FAULT};
+    sprat_custom_op repeat = {.domain = "my",
+                              .name = "Repeat",
+                              .types = repeat_types,
+                              .run = run_a_model_first,
+                              .context = &n};
     sprat_load_options options = {.custom_ops = &repeat, .custom_op_count = 1};
     sprat_model *model = NULL;
     assert_ok(sprat_model_load_bytes(model_bytes, sizeof model_bytes - 1, &options, &model));
     sprat_tensor x = {SPRAT_F32, 1, (int64_t[]){2}, (float[]){5, 7}}, outputs[2];
-    assert_ok(
-        sprat_model_run(model, &x, outputs, &(sprat_run_options){never_from_inside, NULL, &n}));
+    assert_ok(sprat_model_run(
+        model, &x, outputs,
+        &(sprat_run_options){.cancelled = never_from_inside, .profile = NULL, .context = &n}));
     assert_true(n.asked > 0);
     sprat_tensor_free(&outputs[0]);
     sprat_tensor_free(&outputs[1]);

@@ -26,7 +26,7 @@ static dim value_of_symbol(void *context, dim symbol) {
 }
 
 static sample constant_sample(int64_t number) {
-    sample s = {dim_of(number)};
+    sample s = {.formula = dim_of(number)};
     for (int i = 0; i < TRIALS; i++) {
         s.values[i] = number;
     }
@@ -65,7 +65,7 @@ static sample random_sample(const world *w, uint64_t *seed, int depth) {
     for (int i = 0; i < TRIALS && kind >= 5; i++) {
         b = b.values[i] == 0 ? constant_sample(random_between(seed, 1, 8)) : b;
     }
-    sample result = {combine[kind](a.formula, b.formula)};
+    sample result = {.formula = combine[kind](a.formula, b.formula)};
     for (int i = 0; i < TRIALS; i++) {
         result.values[i] = combine_numbers(kind, a.values[i], b.values[i]);
     }

@@ -26,7 +26,7 @@ static void samples_work(void **state) {
 }
 
 static void assert_both_outcomes(const input_kind *kind, long count, bool knows_grammar) {
-    trials t = {SAMPLES, kind, count, knows_grammar};
+    trials t = {.folder = SAMPLES, .kind = kind, .count = count, .knows_grammar = knows_grammar};
     trials_run(&t);
     assert_in_range(t.outcomes[REFUSED], 1, count - 1);
     assert_in_range(t.outcomes[WORKED], 1, count - 1);
@@ -41,7 +41,8 @@ static void damaged_inputs_work_or_are_refused(void **state) {
 
 static void mutated_inputs_work_or_are_refused(void **state) {
     (void)state;
-    assert_both_outcomes(&(input_kind){"ONNX graphs", "graph", "*.onnx"}, 1000, true);
+    assert_both_outcomes(&(input_kind){.name = "ONNX graphs", .target = "graph", .files = "*.onnx"},
+                         1000, true);
     for (const input_kind *kind = input_kinds; kind->name; kind++) {
         if (target_named(kind->target)->mutate && strcmp(kind->files, "*.bin") != 0) {
             assert_both_outcomes(kind, 200, true);

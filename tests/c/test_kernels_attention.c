@@ -30,7 +30,7 @@ static void check_row(const attention_head *h, const attention_row *row, attenti
 }
 
 static attention_span random_window(uint64_t *seed, int64_t keys, float *mask) {
-    attention_span window = {0, keys, random_bits(seed) % 2 ? mask : NULL};
+    attention_span window = {.begin = 0, .end = keys, .mask = random_bits(seed) % 2 ? mask : NULL};
     if (random_bits(seed) % 2) {
         window.begin = random_between(seed, 0, keys - 1);
         window.end = random_between(seed, window.begin + 1, keys);
@@ -44,9 +44,9 @@ static attention_span random_window(uint64_t *seed, int64_t keys, float *mask) {
 }
 
 static void check_blocks(isa set, uint64_t seed) {
-    attention_head h = {random_between(&seed, 1, MOST_KEYS),
-                        random_between(&seed, 1, MOST_DEPTH),
-                        random_between(&seed, 1, (int64_t)2 * MOST_DEPTH),
+    attention_head h = {.keys = random_between(&seed, 1, MOST_KEYS),
+                        .depth = random_between(&seed, 1, MOST_DEPTH),
+                        .value_depth = random_between(&seed, 1, (int64_t)2 * MOST_DEPTH),
                         .scale = 0.4F,
                         .empty_rows = EMPTY_ROWS_ZERO,
                         .mask_step = 1};
@@ -68,8 +68,10 @@ static void check_blocks(isa set, uint64_t seed) {
         attention_span windows[ATTENTION_BLOCK_ROWS];
         for (int r = 0; r < count; r++) {
             windows[r] = random_window(&seed, h.keys, masks + r * h.keys);
-            rows[r] = (attention_row){q + r * h.depth, out + r * h.value_depth, windows[r],
-                                      r % 5 == 4 ? 0.5F : -INFINITY};
+            rows[r] = (attention_row){.q = q + r * h.depth,
+                                      .out = out + r * h.value_depth,
+                                      .span = windows[r],
+                                      .sink = r % 5 == 4 ? 0.5F : -INFINITY};
             if (windows[r].mask) {
                 attention_survey(&h, &rows[r].span, &space);
             }

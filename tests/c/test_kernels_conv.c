@@ -31,7 +31,9 @@ typedef struct outputs {
 
 static outputs random_outputs(uint64_t *seed, int64_t count) {
     uint64_t same = *seed;
-    return (outputs){random_floats(&same, count), random_floats(seed, count), count};
+    return (outputs){.actual = random_floats(&same, count),
+                     .expected = random_floats(seed, count),
+                     .count = count};
 }
 
 static void compare_and_free(outputs o, float tolerance) {
@@ -283,30 +285,47 @@ static void run_kernel(const conv_kernels *k, int which, const run_case *c, floa
                         .dilation = 1,
                         .pad_before = 2};
     if (which == 0) {
-        k->listed(&(depthwise_run){y,
-                                   c->x,
-                                   0,
-                                   c->weights,
-                                   c->weights,
-                                   -1,
-                                   1,
-                                   c->channels,
-                                   c->pitch,
-                                   c->pitch,
-                                   {.stride = 1},
-                                   0,
-                                   c->pixels,
-                                   offsets,
-                                   taps,
-                                   RUN_TAPS,
-                                   c->channels % 4 ? 1 : 4,
-                                   1});
+        k->listed(&(depthwise_run){.y = y,
+                                   .x = c->x,
+                                   .x_start = 0,
+                                   .weights = c->weights,
+                                   .bias = c->weights,
+                                   .low = -1,
+                                   .high = 1,
+                                   .channels = c->channels,
+                                   .y_pitch = c->pitch,
+                                   .x_pitch = c->pitch,
+                                   .across = {.stride = 1},
+                                   .column = 0,
+                                   .pixels = c->pixels,
+                                   .offsets = offsets,
+                                   .taps = taps,
+                                   .count = RUN_TAPS,
+                                   .group = c->channels % 4 ? 1 : 4,
+                                   .turn_pitch = 1});
     } else if (which == 1) {
-        k->dots(&(dot_run){y, c->x, c->weights, 0.5F, c->pixels, c->channels, c->pitch, c->pitch,
-                           offsets, taps, RUN_TAPS});
+        k->dots(&(dot_run){.y = y,
+                           .x = c->x,
+                           .weights = c->weights,
+                           .bias = 0.5F,
+                           .pixels = c->pixels,
+                           .channels = c->channels,
+                           .y_pitch = c->pitch,
+                           .x_step = c->pitch,
+                           .offsets = offsets,
+                           .taps = taps,
+                           .count = RUN_TAPS});
     } else if (which < 4) {
-        k->scatter(&(scatter_run){y, c->x, which == 2 ? c->weights : NULL, c->pixels, c->channels,
-                                  c->pitch, c->pitch, RUN_REACH / 2, &axis, 0});
+        k->scatter(&(scatter_run){.y = y,
+                                  .x = c->x,
+                                  .weights = which == 2 ? c->weights : NULL,
+                                  .pixels = c->pixels,
+                                  .channels = c->channels,
+                                  .y_pitch = c->pitch,
+                                  .x_pitch = c->pitch,
+                                  .tap_pitch = RUN_REACH / 2,
+                                  .axis = &axis,
+                                  .first = 0});
     } else {
         k->fill_rows(y, c->pitch, which == 4 ? c->x : NULL, c->pixels, c->channels);
     }
@@ -351,19 +370,26 @@ static void filter_by_transforms(isa set, winograd_scheme scheme, const depthwis
     k->weights(scheme, matrices, pitch, pitch);
     int64_t top = r->down.pad_before, left = r->across.pad_before,
             row = r->across.input * r->x_pitch;
-    winograd_strip strip = {-top * row - left * r->x_pitch,
-                            row,
-                            r->x_pitch,
-                            {top, top + r->down.input},
-                            {left, left + r->across.input}};
-    winograd_tiles tiles = {data, count * r->channels, r->channels, count, r->channels};
+    winograd_strip strip = {.start = -top * row - left * r->x_pitch,
+                            .row_step = row,
+                            .column_step = r->x_pitch,
+                            .rows = {top, top + r->down.input},
+                            .columns = {left, left + r->across.input}};
+    winograd_tiles tiles = {.data = data,
+                            .point_pitch = count * r->channels,
+                            .tile_pitch = r->channels,
+                            .count = count,
+                            .channels = r->channels};
     k->input(scheme, r->x, &strip, &tiles);
     for (int64_t i = 0; i < points * tiles.point_pitch; i++) {
         data[i] *= matrices[i / tiles.point_pitch * pitch + i % r->channels];
     }
     winograd_output to = {.y = r->y, .bias = r->bias, .low = r->low, .high = r->high};
-    to.y_strip = (winograd_strip){
-        0, r->across.output * r->y_pitch, r->y_pitch, {0, r->down.output}, {0, r->across.output}};
+    to.y_strip = (winograd_strip){.start = 0,
+                                  .row_step = r->across.output * r->y_pitch,
+                                  .column_step = r->y_pitch,
+                                  .rows = {0, r->down.output},
+                                  .columns = {0, r->across.output}};
     k->output(scheme, &tiles, &to);
     free(matrices);
     free(data);
@@ -388,8 +414,14 @@ static void lean_trial(isa set, uint64_t *seed) {
     float *weights = random_floats(seed, (int64_t)WIDTH * CHANNELS * 9);
     float *inputs = random_floats(seed, (int64_t)CHANNELS * TILES * LEAN_POINTS);
     outputs o = random_outputs(seed, (int64_t)LEAN_POINTS * TILES * WIDTH);
-    k->lean(&(winograd_lean){
-        weights, inputs, CHANNELS, {o.actual, (int64_t)TILES * WIDTH, WIDTH, TILES, WIDTH}});
+    k->lean(&(winograd_lean){.weights = weights,
+                             .inputs = inputs,
+                             .channels = CHANNELS,
+                             .to = {.data = o.actual,
+                                    .point_pitch = (int64_t)TILES * WIDTH,
+                                    .tile_pitch = WIDTH,
+                                    .count = TILES,
+                                    .channels = WIDTH}});
     memset(o.expected, 0, (size_t)o.count * sizeof(float));
     for (int64_t c = 0; c < CHANNELS; c++) {
         float points[LEAN_POINTS][WIDTH];
@@ -433,16 +465,21 @@ static void guard_trial(isa set, uint64_t *seed) {
     int64_t loud = random_between(seed, 0, PIXELS - 1), row = loud / WIDTH, column = loud % WIDTH;
     bool finite = random_bits(seed) % 2;
     x[loud * CHANNELS + random_between(seed, 0, CHANNELS - 1)] = finite ? 1e4F : INFINITY;
-    winograd_guard guard = {winograd_shape_of(WINOGRAD_4X4_3X3),
-                            x,
-                            {0, (int64_t)WIDTH * CHANNELS, CHANNELS, {0, 6}, {0, WIDTH}, {0, 1}},
-                            importance,
-                            CHANNELS,
-                            3,
-                            6,
-                            4,
-                            COLUMNS,
-                            scratch};
+    winograd_guard guard = {.shape = winograd_shape_of(WINOGRAD_4X4_3X3),
+                            .x = x,
+                            .inputs = {.start = 0,
+                                       .row_step = (int64_t)WIDTH * CHANNELS,
+                                       .column_step = CHANNELS,
+                                       .rows = {0, 6},
+                                       .columns = {0, WIDTH},
+                                       .planes = {0, 1}},
+                            .importance = importance,
+                            .channels = CHANNELS,
+                            .taps = 3,
+                            .reach = 6,
+                            .rows = 4,
+                            .columns = COLUMNS,
+                            .scratch = scratch};
     assert_true(winograd_guard_floats(COLUMNS, 6) <= (int64_t)COUNT_OF(scratch));
     int64_t list[4 * COLUMNS], seen = 0;
     int64_t found = KERNELS_FOR(winograd_kernels, set)->suspects(&guard, list);

@@ -68,11 +68,11 @@ static void check_copy(uint64_t *seed, int rank, const copy_kernels *kernels, th
     }
     const uint8_t *first = source + from.offset * unit;
     if (kernels) {
-        copy_block block = {(size_t)unit,
-                            shape[0],
-                            shape[1],
-                            {to.strides[0] * unit, to.strides[1] * unit},
-                            {from.strides[0] * unit, from.strides[1] * unit}};
+        copy_block block = {.unit = (size_t)unit,
+                            .rows = shape[0],
+                            .columns = shape[1],
+                            .to = {to.strides[0] * unit, to.strides[1] * unit},
+                            .from = {from.strides[0] * unit, from.strides[1] * unit}};
         kernels->block(actual, first, &block);
     } else {
         copy_strided((size_t)unit, rank, shape, actual, to.strides, first, from.strides, pool);

@@ -137,8 +137,10 @@ static void test_every_tile_and_tail(void **state) {
 }
 
 static void test_operand_forms_and_epilogues(void **state) {
-    static const unary_function activations[] = {
-        {UNARY_IDENTITY}, {UNARY_RELU}, {UNARY_CLIP, -0.5F, 1.5F}, {UNARY_TANH}};
+    static const unary_function activations[] = {{.kind = UNARY_IDENTITY},
+                                                 {.kind = UNARY_RELU},
+                                                 {UNARY_CLIP, -0.5F, 1.5F},
+                                                 {.kind = UNARY_TANH}};
     uint64_t seed = 2;
     for (int round = 0; round < 240; round++) {
         int64_t segments = random_between(&seed, 1, round % 2 ? 9 : 2);

@@ -166,7 +166,8 @@ static void products_are_exact(void **state) {
 }
 
 static void check_conversions(const quantize_kernels *kernels, int64_t count, uint64_t *seed) {
-    byte_code code = {0.25F, random_byte(seed), 255, count % 2 ? 0x80 : 0};
+    byte_code code = {
+        .scale = 0.25F, .zero = random_byte(seed), .highest = 255, .flip = count % 2 ? 0x80 : 0};
     float x[PITCH], decoded[PITCH] = {0};
     uint8_t codes[PITCH] = {0}, squares[PITCH] = {0}, flipped[PITCH] = {0};
     float_range range = {0, 0}, expected = {0, 0};
@@ -175,7 +176,9 @@ static void check_conversions(const quantize_kernels *kernels, int64_t count, ui
     }
     kernels->encode(code, codes, x, count);
     kernels->decode(code, decoded, codes, count);
-    kernels->combine(&(coded_binary){code, code, code, true, 1}, squares, codes, codes, count);
+    kernels->combine(
+        &(coded_binary){.a = code, .b = code, .out = code, .multiply = true, .floor = 1}, squares,
+        codes, codes, count);
     kernels->flip(flipped, codes, count);
     kernels->widen(&range, x, count);
     for (int64_t i = 0; i < count; i++) {

@@ -23,7 +23,12 @@ static const resize_table *random_table(uint64_t *seed, const resize_attrs *attr
                                         arena *memory) {
     int64_t input = random_between(seed, 1, longest);
     int64_t output = random_between(seed, 1, longest);
-    resize_axis axis = {input, output, (double)output, (double)input, 0, 1};
+    resize_axis axis = {.input = input,
+                        .output = output,
+                        .numerator = (double)output,
+                        .denominator = (double)input,
+                        .roi_start = 0,
+                        .roi_end = 1};
     if (attrs->coordinates == RESIZE_CROP) {
         axis.roi_start = random_float(seed) * 0.6 + 0.5;
         axis.roi_end = random_float(seed) * 0.6 + 0.5;

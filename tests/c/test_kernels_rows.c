@@ -78,7 +78,15 @@ static void run_softmax(isa set, int variant, int64_t length, float *out) {
 
 static void run_layer_norm(isa set, int variant, int64_t length, float *out) {
     const float *extra = variant & 2 ? b : NULL;
-    norm_rows job = {out, a, extra, out + ROOM / 2, extra, extra, length, 0.1F, variant & 1};
+    norm_rows job = {.to = out,
+                     .from = a,
+                     .residual = extra,
+                     .sum = out + ROOM / 2,
+                     .scale = extra,
+                     .bias = extra,
+                     .length = length,
+                     .epsilon = 0.1F,
+                     .rms = variant & 1};
     KERNELS_FOR(norm_kernels, set)->layer_norm(&job, 1, ROWS);
 }
 
@@ -86,7 +94,7 @@ static void run_two_pass_norm(isa set, int variant, int64_t length, float *out) 
     const norm_kernels *k = KERNELS_FOR(norm_kernels, set);
     k->moments(out, out + MAX_LENGTH, a, length, ROWS, length, variant);
     operand operands[NORM_OPERANDS] = {
-        {a}, {b, variant}, {b + 1, variant}, {b + 2, !variant}, {b + 3}};
+        {.data = a}, {b, variant}, {b + 1, variant}, {b + 2, !variant}, {.data = b + 3}};
     k->normalize(out + ROOM / 2, operands, length);
 }
 

@@ -32,7 +32,12 @@ static void passes_agree_bit_for_bit(void **state) {
         fft_plan plan;
         fft_prepare(&plan, (int64_t)radices[i] * 3, tables);
         for (int64_t run = 1; run < 19; run++) {
-            check_pass(&(fft_pass){radices[i], 3, run, plan.roots, 1}, (fft_signals){x[0], x[1]});
+            check_pass(&(fft_pass){.radix = radices[i],
+                                   .count = 3,
+                                   .run = run,
+                                   .roots = plan.roots,
+                                   .root_step = 1},
+                       (fft_signals){x[0], x[1]});
         }
     }
 }
@@ -46,10 +51,18 @@ static void check_cell(const cell *c, const cell_kernels *kernels, bool resets, 
         d[i % ARRAYS][i / ARRAYS] = f[i % ARRAYS][i / ARRAYS] = random_float(&seed);
     }
     bool peeps = c->kind == CELL_LSTM && seed % 2;
-    cell_row floats = {f[FROM_INPUT], f[FROM_STATE], peeps ? f[PEEPHOLES] : NULL,
-                       f[STATE],      f[MEMORY],     f[OUT]};
-    cell_row doubles = {d[FROM_INPUT], d[FROM_STATE], peeps ? d[PEEPHOLES] : NULL,
-                        d[STATE],      d[MEMORY],     d[OUT]};
+    cell_row floats = {.from_input = f[FROM_INPUT],
+                       .from_state = f[FROM_STATE],
+                       .peepholes = peeps ? f[PEEPHOLES] : NULL,
+                       .state = f[STATE],
+                       .memory = f[MEMORY],
+                       .out = f[OUT]};
+    cell_row doubles = {.from_input = d[FROM_INPUT],
+                        .from_state = d[FROM_STATE],
+                        .peepholes = peeps ? d[PEEPHOLES] : NULL,
+                        .state = d[STATE],
+                        .memory = d[MEMORY],
+                        .out = d[OUT]};
     (resets ? kernels->reset : kernels->update)(c, &floats);
     (resets ? cell_kernels_f64.reset : cell_kernels_f64.update)(c, &doubles);
     for (int i = 0; i < ARRAYS * GATES * MAX_UNITS; i++) {
@@ -64,13 +77,15 @@ static void cells_agree_with_doubles(void **state) {
     for (int trial = 0; trial < 600; trial++) {
         cell c = {.kind = (cell_kind)(trial % 3),
                   .size = random_between(&seed, 1, MAX_UNITS),
-                  .functions = {{CELL_SIGMOID}, {CELL_TANH}, {CELL_TANH}},
+                  .functions = {{.kind = CELL_SIGMOID}, {.kind = CELL_TANH}, {.kind = CELL_TANH}},
                   .clip = trial % 5 == 0 ? 0.7F : 0,
                   .coupled = random_between(&seed, 0, 1),
                   .linear_before_reset = random_between(&seed, 0, 1)};
         if (trial % 2) {
             c.functions[random_between(&seed, CELL_GATE, CELL_OUTPUT)] = (cell_function){
-                (cell_activation)random_between(&seed, CELL_SIGMOID, CELL_SOFTPLUS), 0.3F, 0.6F};
+                .kind = (cell_activation)random_between(&seed, CELL_SIGMOID, CELL_SOFTPLUS),
+                .alpha = 0.3F,
+                .beta = 0.6F};
         }
         for (isa set = 0; set < ISA_COUNT; set++) {
             if (cpu_supports(set)) {

@@ -55,8 +55,9 @@ static void check_one(uint64_t *seed, sprat_metric metric, bit_order bits) {
     for (int64_t r = 0; r < rows; r++) {
         order[r] = random_between(seed, 0, rows - 1);
     }
-    vector_set set = {random_elements(seed, rows * size, floats), rows,
-                      random_bits(seed) % 4 ? NULL : order};
+    vector_set set = {.data = random_elements(seed, rows * size, floats),
+                      .count = rows,
+                      .rows = random_bits(seed) % 4 ? NULL : order};
     float best[40];
     similarity s = {
         .metric = metric,

@@ -54,8 +54,11 @@ static void check_scans(const tree_kernels *k, uint64_t *seed) {
         ranks[i] = (uint8_t)random_bits(seed);
     }
     for (scan_step *s = steps; s < steps + STEPS; s++) {
-        *s = (scan_step){random_bits(seed) % COLUMNS * SCAN_ROWS, random_byte(seed, 9),
-                         random_byte(seed, 255), random_byte(seed, 255), random_byte(seed, 9)};
+        *s = (scan_step){.ranks = random_bits(seed) % COLUMNS * SCAN_ROWS,
+                         .state = random_byte(seed, 9),
+                         .low = random_byte(seed, 255),
+                         .span = random_byte(seed, 255),
+                         .target = random_byte(seed, 9)};
     }
     for (size_t n = 0; n < COUNT_OF(row_counts); n++) {
         k->scan(steps, STEPS, ranks, row_counts[n], states);
@@ -106,14 +109,17 @@ static void check_walks(const tree_kernels *k, uint64_t *seed) {
     for (uint32_t i = 0; i < NODES; i++) {
         bool leaf = 2 * i + 2 >= NODES || (i > 2 && random_bits(seed) % 4 == 0);
         nodes[i] = leaf ? (walk_node){.low = i, .next = i}
-                        : (walk_node){random_bits(seed), ZERO_KEY, i % COLUMNS, 2 * i + 1};
+                        : (walk_node){.low = random_bits(seed),
+                                      .count = ZERO_KEY,
+                                      .column = i % COLUMNS,
+                                      .next = 2 * i + 1};
     }
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         keys[i] = random_bits(seed);
     }
     for (uint32_t count = 1; count < SCAN_ROWS; count += 1 + count / 8) {
         for (uint32_t i = 0; i < count; i++) {
-            lanes[i] = (walk_lane){i % 3, i * COLUMNS, i};
+            lanes[i] = (walk_lane){.node = i % 3, .keys = i * COLUMNS, .result = i};
         }
         k->walk(nodes, keys, lanes, count, (int)count % 4, payloads);
         for (uint32_t i = 0; i < count; i++) {

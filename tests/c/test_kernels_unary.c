@@ -39,24 +39,27 @@ typedef struct stated_error {
 } stated_error;
 
 static const stated_error stated_errors[] = {
-    {"exp", {UNARY_EXP}, exp, 4},
-    {"log", {UNARY_LOG}, log, 3},
-    {"erf", {UNARY_ERF}, erf, 5},
-    {"sin", {UNARY_SIN}, sin, 4},
-    {"cos", {UNARY_COS}, cos, 4},
-    {"tan", {UNARY_TAN}, tan, 8},
-    {"atan", {UNARY_ATAN}, atan, 4},
-    {"tanh", {UNARY_TANH}, tanh, 6},
-    {"sigmoid", {UNARY_SIGMOID}, sigmoid, 6},
-    {"softplus", {UNARY_SOFTPLUS}, softplus, 8},
-    {"elu", {UNARY_ELU, 1, 1}, elu, 4},
-    {"swish", {UNARY_SWISH, 1.5F}, swish, 4, true},
-    {"gelu", {UNARY_GELU}, gelu, 4, true},
-    {"gelu_tanh", {UNARY_GELU_TANH}, gelu_tanh, 4, true},
-    {"floor", {UNARY_FLOOR}, floor, 0},
-    {"ceil", {UNARY_CEIL}, ceil, 0},
-    {"round", {UNARY_ROUND}, rint, 0},
-    {"sqrt", {UNARY_SQRT}, sqrt, 1},
+    {.name = "exp", .function = {.kind = UNARY_EXP}, .exact = exp, .units = 4},
+    {.name = "log", .function = {.kind = UNARY_LOG}, .exact = log, .units = 3},
+    {.name = "erf", .function = {.kind = UNARY_ERF}, .exact = erf, .units = 5},
+    {.name = "sin", .function = {.kind = UNARY_SIN}, .exact = sin, .units = 4},
+    {.name = "cos", .function = {.kind = UNARY_COS}, .exact = cos, .units = 4},
+    {.name = "tan", .function = {.kind = UNARY_TAN}, .exact = tan, .units = 8},
+    {.name = "atan", .function = {.kind = UNARY_ATAN}, .exact = atan, .units = 4},
+    {.name = "tanh", .function = {.kind = UNARY_TANH}, .exact = tanh, .units = 6},
+    {.name = "sigmoid", .function = {.kind = UNARY_SIGMOID}, .exact = sigmoid, .units = 6},
+    {.name = "softplus", .function = {.kind = UNARY_SOFTPLUS}, .exact = softplus, .units = 8},
+    {.name = "elu",
+     .function = {.kind = UNARY_ELU, .alpha = 1, .beta = 1},
+     .exact = elu,
+     .units = 4},
+    {"swish", {.kind = UNARY_SWISH, .alpha = 1.5F}, swish, 4, true},
+    {"gelu", {.kind = UNARY_GELU}, gelu, 4, true},
+    {"gelu_tanh", {.kind = UNARY_GELU_TANH}, gelu_tanh, 4, true},
+    {.name = "floor", .function = {.kind = UNARY_FLOOR}, .exact = floor, .units = 0},
+    {.name = "ceil", .function = {.kind = UNARY_CEIL}, .exact = ceil, .units = 0},
+    {.name = "round", .function = {.kind = UNARY_ROUND}, .exact = rint, .units = 0},
+    {.name = "sqrt", .function = {.kind = UNARY_SQRT}, .exact = sqrt, .units = 1},
 };
 
 enum { SAMPLES = 1 << 18 };
@@ -135,7 +138,8 @@ static void rows_and_tails_match_portable(void **state) {
     for (isa set = 0; set < ISA_COUNT; set++) {
         for (unary_kind kind = 0; cpu_supports(set) && kind < UNARY_NOT; kind++) {
             for (int columns = 0; columns <= PITCH; columns++) {
-                check_rows(set, &(unary_function){kind, 0.25F, 0.5F}, x, columns);
+                check_rows(set, &(unary_function){.kind = kind, .alpha = 0.25F, .beta = 0.5F}, x,
+                           columns);
             }
         }
     }

@@ -26,7 +26,7 @@ static size_t sorted_rows(row *rows) {
     size_t count = 0;
     for (const onnx_op_table *const *table = onnx_op_tables; *table; table++) {
         for (const onnx_op *o = (*table)->ops; o->name && count < MOST_ROWS; o++) {
-            rows[count++] = (row){(*table)->domain, o->name, o->since};
+            rows[count++] = (row){.domain = (*table)->domain, .name = o->name, .since = o->since};
         }
     }
     qsort(rows, count, sizeof *rows, compare_rows);

@@ -34,7 +34,8 @@ static status whole_life(sprat_tensor *result) {
     status s = make_signal_model(2, &model);
     s = s ? s : sprat_model_run(model, &chunk, &whole, NULL);
     s = s ? s : sprat_model_describe(model, SPRAT_STAGE_LOWERED, &description);
-    s = s ? s : sprat_stream_create(model, &(sprat_stream_options){"T", .pulse = 4}, &stream);
+    s = s ? s
+          : sprat_stream_create(model, &(sprat_stream_options){.symbol = "T", .pulse = 4}, &stream);
     s = s ? s : sprat_stream_clone(stream, &clone);
     s = s ? s : sprat_stream_push(stream, &chunk, &y, NULL);
     s = s ? s : sprat_stream_freeze(stream, &frozen);
@@ -81,10 +82,15 @@ static void models_states_and_streams_stay_usable(void **state) {
     sprat_tensor calm, troubled;
     for (int i = 0; i < 2; i++) {
         assert_ok(make_signal_model(1, &models[i]));
-        assert_ok(
-            sprat_stream_create(models[i], &(sprat_stream_options){"T", .pulse = 4}, &streams[i]));
+        assert_ok(sprat_stream_create(models[i], &(sprat_stream_options){.symbol = "T", .pulse = 4},
+                                      &streams[i]));
         assert_ok(sprat_state_create(
-            models[i], &(sprat_state_options){NULL, 0, &(sprat_context){"x", 6}, 1}, &states[i]));
+            models[i],
+            &(sprat_state_options){.carries = NULL,
+                                   .carry_count = 0,
+                                   .contexts = &(sprat_context){.input = "x", .frames = 6},
+                                   .context_count = 1},
+            &states[i]));
     }
     assert_ok(sprat_model_run(models[0], &chunk, &calm, NULL));
     until_it_works(sprat_model_run(models[1], &chunk, &troubled, NULL));

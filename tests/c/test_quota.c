@@ -49,7 +49,7 @@ int sched_getaffinity(pid_t pid, size_t size, cpu_set_t *set) {
 
 static const machine machines[] = {
     /* A cpuset alone, with neither /proc nor /sys, and with /proc alone. */
-    {6, 6},
+    {.threads = 6, .processors = 6},
     {6, 6, {{GROUPS, "0::/a/b\n"}}},
     /* Version 2: in a container, without a quota, rounded up, and the tightest of the ancestors. */
     {2, 8, {{GROUPS, "0::/\n"}, {V2 "/cpu.max", "200000 100000\n"}}},

@@ -31,18 +31,24 @@ static status use_everything(objects *o) {
     static float cells[] = {1, 2, -3, 1};
     static const int64_t shape[] = {2, 2}, offsets[] = {0, 2};
     sprat_tensor matrix = {SPRAT_F32, 2, shape, cells};
-    TRY(sprat_maxsim(&matrix, &(sprat_documents){&matrix, 1}, &(sprat_maxsim_options){1},
-                     &o->scores));
+    TRY(sprat_maxsim(&matrix, &(sprat_documents){.tensors = &matrix, .tensor_count = 1},
+                     &(sprat_maxsim_options){.threads = 1}, &o->scores));
     TRY(sprat_value_read(literal, strlen(literal), SPRAT_FORM_LITERAL, TYPE, &o->read));
-    TRY(sprat_value_wrap(&(sprat_value_parts){TYPE, false, 1, matrix, offsets}, &o->wrapped));
+    TRY(sprat_value_wrap(
+        &(sprat_value_parts){
+            .type = TYPE, .batch = false, .count = 1, .cells = matrix, .offsets = offsets},
+        &o->wrapped));
     TRY(sprat_value_stack(TYPE, (const sprat_value *[]){o->wrapped, NULL, o->read}, 3, &o->column));
     sprat_named_value column = {"d", o->column};
     TRY(sprat_expression_compile("sum(d)", &(sprat_feature){"d", TYPE}, 1,
-                                 &(sprat_expression_options){1}, &o->expression));
+                                 &(sprat_expression_options){.threads = 1}, &o->expression));
     TRY(sprat_expression_evaluate(o->expression, &column, 1, NULL, &o->result));
-    TRY(sprat_profile_parse(profile_text, &(sprat_profile_options){1}, &o->profile));
-    TRY(sprat_profile_rank(o->profile, &(sprat_rank_request){NULL, 0, &column, 1, 2}, NULL,
-                           &o->hits));
+    TRY(sprat_profile_parse(profile_text, &(sprat_profile_options){.threads = 1}, &o->profile));
+    TRY(sprat_profile_rank(
+        o->profile,
+        &(sprat_rank_request){
+            .query = NULL, .query_count = 0, .columns = &column, .column_count = 1, .top = 2},
+        NULL, &o->hits));
     return sprat_value_write(o->hits->features[0].value, 0, SPRAT_FORM_LITERAL, &o->written);
 }
 

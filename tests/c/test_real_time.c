@@ -88,7 +88,7 @@ static void a_stream_is_safe_from_its_first_push(void **state) {
     assert_ok(make_signal_model(1, &model));
     sprat_stream *stream = NULL;
     assert_ok(sprat_stream_create(
-        model, &(sprat_stream_options){"T", .pulse = 4, .max_push = MAX_PUSH}, &stream));
+        model, &(sprat_stream_options){.symbol = "T", .pulse = 4, .max_push = MAX_PUSH}, &stream));
     sprat_model_free(model);
     assert_int_equal(outcome_of(push_many, stream), CLEAN);
     sprat_stream_free(stream);
@@ -109,7 +109,12 @@ static void a_state_is_safe_once_warm(void **unused) {
     assert_ok(make_signal_model(1, &model));
     sprat_state *state = NULL;
     assert_ok(sprat_state_create(
-        model, &(sprat_state_options){NULL, 0, &(sprat_context){"x", 6}, 1}, &state));
+        model,
+        &(sprat_state_options){.carries = NULL,
+                               .carry_count = 0,
+                               .contexts = &(sprat_context){.input = "x", .frames = 6},
+                               .context_count = 1},
+        &state));
     sprat_model_free(model);
     assert_int_not_equal(outcome_of(run_thrice, state), CLEAN);
     assert_true(run_thrice(state));
@@ -119,7 +124,7 @@ static void a_state_is_safe_once_warm(void **unused) {
 
 static bool run_mixed(void *state) {
     sprat_tensor x = {SPRAT_F32, 2, (int64_t[]){20, MIXED_WIDTH}, numbers}, y[MIXED_OUTPUTS];
-    sprat_tensor turns = {SPRAT_I64, .data = &(int64_t){3}};
+    sprat_tensor turns = {.dtype = SPRAT_I64, .data = &(int64_t){3}};
     sprat_tensor words = {SPRAT_STRING, 1, (int64_t[]){COUNT_OF(some_words)}, (void *)some_words};
     return sprat_state_run(state, (sprat_tensor[]){x, x, turns, words}, y, NULL) == SPRAT_OK;
 }

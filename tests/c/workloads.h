@@ -59,7 +59,7 @@ static sprat_model *make_network(int threads) {
     assert_ok(graph_add_input(b.graph, "x", &signal, &x));
     value *taps = emit_data(&b, SPRAT_F32, 3, (int64_t[]){NETWORK_CHANNELS, NETWORK_CHANNELS, 3},
                             network_numbers);
-    conv_attrs same = {{1, .pad_before = {1}, .pad_after = {1}}, 1};
+    conv_attrs same = {{.rank = 1, .pad_before = {1}, .pad_after = {1}}, 1};
     x = emit_unary(&b, UNARY_TANH, emit(&b, &op_conv, &same, INPUTS(x, taps)));
     x = emit_matmul(
         &b, emit_transpose(&b, x, ORDER(0, 2, 1)),
@@ -73,7 +73,7 @@ static sprat_expression *compile_similarity(int threads) {
     sprat_expression *expression = NULL;
     CALL(sprat_expression_compile("sum(max(sum(rename(q, t, u) * d, x), t)) / 3",
                                   (sprat_feature[]){{"q", TOKENS}, {"d", TOKENS}}, 2,
-                                  &(sprat_expression_options){threads}, &expression));
+                                  &(sprat_expression_options){.threads = threads}, &expression));
     return expression;
 }
 
@@ -83,12 +83,13 @@ static sprat_profile *parse_profile(int threads) {
                              "first-phase { expression: sum(attribute(d)) * query(w) }\n"
                              "global-phase { expression: normalize_linear(firstPhase) }\n"
                              "match-features: attribute(d)\n}",
-                             &(sprat_profile_options){threads}, &profile));
+                             &(sprat_profile_options){.threads = threads}, &profile));
     return profile;
 }
 
 static commons make_commons(int threads) {
-    commons c = {threads, make_network(threads), .mixed = make_mixed_model(threads)};
+    commons c = {
+        .threads = threads, .network = make_network(threads), .mixed = make_mixed_model(threads)};
     assert_ok(make_signal_model(threads, &c.signal));
     c.expression = compile_similarity(threads);
     c.profile = parse_profile(threads);
@@ -155,7 +156,7 @@ static uint64_t save_and_load(const commons *c, int size) {
     (void)snprintf(path, sizeof path, "workload-%d-%d.tar", (int)getpid(), saves++);
     sprat_model *loaded = NULL;
     bool made = CALL(sprat_model_save(c->network, path)) &&
-                CALL(sprat_model_load(path, &(sprat_load_options){c->threads}, &loaded));
+                CALL(sprat_model_load(path, &(sprat_load_options){.threads = c->threads}, &loaded));
     unlink(path);
     uint64_t digest = made ? run_signal(loaded, NETWORK_CHANNELS, lengths[size]) : 0;
     sprat_model_free(loaded);
@@ -169,7 +170,7 @@ static uint64_t run_mixed(const commons *c, int size) {
     sprat_tensor inputs[MIXED_INPUTS] = {
         {SPRAT_F32, 2, (int64_t[]){rows, MIXED_WIDTH}, network_numbers},
         {SPRAT_F32, 2, (int64_t[]){size % 2 ? 1 : rows, MIXED_WIDTH}, numbers},
-        {SPRAT_I64, .data = &turns},
+        {.dtype = SPRAT_I64, .data = &turns},
         {SPRAT_STRING, 1, (int64_t[]){size + 1}, (void *)some_words},
     };
     uint64_t digest = 0;
@@ -184,7 +185,8 @@ static uint64_t run_mixed(const commons *c, int size) {
 
 static uint64_t step_states(const commons *c, int size) {
     sprat_state *states[2] = {0};
-    sprat_state_options options = {.contexts = &(sprat_context){"x", 6}, .context_count = 1};
+    sprat_state_options options = {.contexts = &(sprat_context){.input = "x", .frames = 6},
+                                   .context_count = 1};
     sprat_tensor x = {SPRAT_F32, 3, (int64_t[]){1, CHANNELS, 8 + lengths[size]}, numbers};
     sprat_tensor y[2], frozen = {0}, carried = {0};
     bool ran = CALL(sprat_state_create(c->signal, &options, &states[0])) &&
@@ -203,7 +205,7 @@ static uint64_t step_states(const commons *c, int size) {
 
 static uint64_t push_stream(const commons *c, int size) {
     sprat_stream *stream = NULL, *clone = NULL;
-    sprat_stream_options options = {"T", .pulse = 8 << size % 2};
+    sprat_stream_options options = {.symbol = "T", .pulse = 8 << size % 2};
     sprat_tensor x = {SPRAT_F32, 3, (int64_t[]){1, CHANNELS, 20 + lengths[size]}, numbers};
     sprat_tensor y, frozen = {0};
     bool ran = CALL(sprat_stream_create(c->signal, &options, &stream)) &&
@@ -224,8 +226,8 @@ static uint64_t push_stream(const commons *c, int size) {
 static uint64_t score_documents(const commons *c, int size) {
     sprat_tensor query = {SPRAT_F32, 2, (int64_t[]){8, 32}, numbers}, scores;
     sprat_tensor vectors = {SPRAT_F32, 3, (int64_t[]){4 * lengths[size], 16, 32}, network_numbers};
-    return CALL(sprat_maxsim(&query, &(sprat_documents){&vectors, 1},
-                             &(sprat_maxsim_options){c->threads}, &scores))
+    return CALL(sprat_maxsim(&query, &(sprat_documents){.tensors = &vectors, .tensor_count = 1},
+                             &(sprat_maxsim_options){.threads = c->threads}, &scores))
                ? digest_and_free(0, &scores)
                : 0;
 }
@@ -238,8 +240,11 @@ typedef struct documents {
 static bool make_documents(documents *d, int size, int64_t *offsets) {
     static const char literal[] = "{a:[0.1,2,3,4],b:[1e-3,0,-1,0.7]}";
     offsets[1] = lengths[size];
-    sprat_value_parts parts = {
-        TOKENS, false, 1, {SPRAT_F32, 2, (int64_t[]){offsets[1], 4}, numbers}, offsets};
+    sprat_value_parts parts = {.type = TOKENS,
+                               .batch = false,
+                               .count = 1,
+                               .cells = {SPRAT_F32, 2, (int64_t[]){offsets[1], 4}, numbers},
+                               .offsets = offsets};
     return CALL(
                sprat_value_read(literal, strlen(literal), SPRAT_FORM_LITERAL, TOKENS, &d->query)) &&
            CALL(sprat_value_wrap(&parts, &d->one)) && CALL(sprat_value_empty(TOKENS, &d->empty)) &&
@@ -282,9 +287,12 @@ static uint64_t rank(const commons *c, int size) {
     sprat_profile *own = size == 0 ? parse_profile(c->threads) : NULL;
     bool ran =
         make_documents(&d, size, offsets) &&
-        CALL(sprat_profile_rank(
-            own ? own : c->profile,
-            &(sprat_rank_request){NULL, 0, &(sprat_named_value){"d", d.batch}, 1}, NULL, &hits));
+        CALL(sprat_profile_rank(own ? own : c->profile,
+                                &(sprat_rank_request){.query = NULL,
+                                                      .query_count = 0,
+                                                      .columns = &(sprat_named_value){"d", d.batch},
+                                                      .column_count = 1},
+                                NULL, &hits));
     uint64_t digest = ran ? digest_bytes(0, hits->scores, hits->count * sizeof(double)) : 0;
     sprat_hits_free(hits);
     sprat_profile_free(own);

@@ -1,4 +1,4 @@
-# The program behind tests/python/test_faults.py.
+# The program behind tests/python/robustness/test_faults.py.
 add_executable(fail_each EXCLUDE_FROM_ALL main.c allocations.c files.c models.c ranking.c)
 target_include_directories(fail_each PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(fail_each PRIVATE -fno-builtin)

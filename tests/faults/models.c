@@ -139,8 +139,10 @@ void job_state(char **paths) {
     size_t count = sprat_model_output_count(model), past = 0;
     bool carries = sprat_model_find_input(model, "past", &past) == SPRAT_OK;
     sprat_carry carry = {sprat_model_output(model, count - 1)->name, "past"};
-    sprat_context context = {carries ? sprat_model_input(model, 0)->name : NULL, 2};
-    sprat_state_options options = {&carry, carries, &context, carries};
+    sprat_context context = {.input = carries ? sprat_model_input(model, 0)->name : NULL,
+                             .frames = 2};
+    sprat_state_options options = {
+        .carries = &carry, .carry_count = carries, .contexts = &context, .context_count = carries};
     sprat_state *states[2] = {0};
     sprat_tensor fed[MOST_PORTS], outputs[MOST_PORTS], frozen, carried;
     memcpy(fed, inputs, sizeof fed);
@@ -169,7 +171,7 @@ void job_stream(char **paths) {
     size_t count = sprat_model_output_count(model);
     sprat_stream *stream = NULL, *clone = NULL;
     sprat_tensor outputs[MOST_PORTS], frozen;
-    STEP(sprat_stream_create(model, &(sprat_stream_options){"T", .pulse = 4}, &stream));
+    STEP(sprat_stream_create(model, &(sprat_stream_options){.symbol = "T", .pulse = 4}, &stream));
     STEP(sprat_stream_clone(stream, &clone));
     STEP(sprat_stream_push(stream, inputs, outputs, &hand_over));
     note_and_free(outputs, count);

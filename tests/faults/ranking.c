@@ -44,7 +44,8 @@ static void convert(const sprat_value *column) {
 }
 
 static void evaluate(const char *text, const sprat_value *column) {
-    sprat_expression_options options = {1, .functions = "function twice(v) { expression: v + v }"};
+    sprat_expression_options options = {.threads = 1,
+                                        .functions = "function twice(v) { expression: v + v }"};
     sprat_expression *expression = NULL;
     sprat_value *result = NULL;
     STEP(sprat_expression_compile(text, &(sprat_feature){"d", TYPE}, 1, &options, &expression));
@@ -61,8 +62,11 @@ static void score_by_maxsim(void) {
     sprat_tensor query = {SPRAT_F32, 2, (int64_t[]){2, 8}, numbers}, scores;
     sprat_tensor kinds[] = {query, {SPRAT_U8, 2, (int64_t[]){2, 1}, bits}};
     for (int i = 0; i < 2; i++) {
-        sprat_documents documents = {&kinds[i], 1, (int64_t[]){0, 1, 2}, 3};
-        STEP(sprat_maxsim(&query, &documents, &(sprat_maxsim_options){1}, &scores));
+        sprat_documents documents = {.tensors = &kinds[i],
+                                     .tensor_count = 1,
+                                     .offsets = (int64_t[]){0, 1, 2},
+                                     .offset_count = 3};
+        STEP(sprat_maxsim(&query, &documents, &(sprat_maxsim_options){.threads = 1}, &scores));
         note_tensor(&scores);
         sprat_tensor_free(&scores);
     }
@@ -86,7 +90,7 @@ void job_profile(char **paths) {
     sprat_profile *profile = NULL;
     sprat_hits *hits = NULL;
     sprat_rank_request request = {.columns = &(sprat_named_value){"d", column}, .column_count = 1};
-    STEP(sprat_profile_load(paths[0], &(sprat_profile_options){1}, &profile));
+    STEP(sprat_profile_load(paths[0], &(sprat_profile_options){.threads = 1}, &profile));
     STEP(sprat_profile_rank(profile, &request, NULL, &hits));
     note_bytes(hits->scores, hits->count * sizeof *hits->scores);
     for (size_t i = 0; i < hits->feature_count; i++) {

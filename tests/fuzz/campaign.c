@@ -30,7 +30,11 @@ int main(int count, char **arguments) {
         }
         printf("%-18s %-10s ", kind->name, kind->target);
         fflush(stdout);
-        trials t = {arguments[1], kind, strtol(arguments[2], NULL, 10), false, arguments[3]};
+        trials t = {.folder = arguments[1],
+                    .kind = kind,
+                    .count = strtol(arguments[2], NULL, 10),
+                    .knows_grammar = false,
+                    .last_input = arguments[3]};
         clock_t start = clock();
         trials_run(&t);
         printf("%6zu %8ld %9ld %8ld %12.0f\n", t.files, t.outcomes[REFUSED],

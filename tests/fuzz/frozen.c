@@ -43,7 +43,7 @@ static const sprat_tensor first_cache_inputs[] = {{SPRAT_F32, 3, chunk, signal},
                                                   {SPRAT_F32, 3, one, signal},
                                                   {SPRAT_STRING, 1, one, &word},
                                                   {SPRAT_SEQUENCE_OF(SPRAT_F32), 1, one, &item}};
-static const sprat_context context = {"x", 3};
+static const sprat_context context = {.input = "x", .frames = 3};
 static const sprat_carry carries[] = {
     {"present", "past"}, {"more_words", "words"}, {"more_items", "items"}};
 
@@ -55,9 +55,13 @@ typedef struct recipe {
 } recipe;
 
 static const recipe recipes[] = {
-    {FILTER, filter_inputs, filter_inputs, true},
+    {.graph = FILTER, .first_inputs = filter_inputs, .inputs = filter_inputs, .streams = true},
     {FILTER, filter_inputs, filter_inputs, false, {.contexts = &context, .context_count = 1}},
-    {CACHE, first_cache_inputs, cache_inputs, false, {carries, COUNT_OF(carries)}},
+    {CACHE,
+     first_cache_inputs,
+     cache_inputs,
+     false,
+     {.carries = carries, .carry_count = COUNT_OF(carries)}},
 };
 
 typedef struct subject {
@@ -76,10 +80,11 @@ static bool step(const subject *s, const sprat_tensor *inputs) {
 
 static subject start(uint8_t choice) {
     const recipe *r = &recipes[choice % COUNT_OF(recipes)];
-    subject s = {r};
+    subject s = {.recipe = r};
     sprat_model *model = NULL;
-    sprat_stream_options time = {"T", .pulse = 4};
-    require(!sprat_model_load_bytes(r->graph, strlen(r->graph), &(sprat_load_options){1}, &model) &&
+    sprat_stream_options time = {.symbol = "T", .pulse = 4};
+    require(!sprat_model_load_bytes(r->graph, strlen(r->graph), &(sprat_load_options){.threads = 1},
+                                    &model) &&
                 !(r->streams ? sprat_stream_create(model, &time, &s.stream)
                              : sprat_state_create(model, &r->options, &s.state)) &&
                 step(&s, r->first_inputs),

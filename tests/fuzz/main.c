@@ -70,12 +70,24 @@ static size_t mutate(mutation m) {
 }
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed) {
-    return mutate((mutation){data, size, capacity, seed, change_bytes, data, size});
+    return mutate((mutation){.data = data,
+                             .size = size,
+                             .capacity = capacity,
+                             .seed = seed,
+                             .change_bytes = change_bytes,
+                             .donor = data,
+                             .donor_size = size});
 }
 
 size_t LLVMFuzzerCustomCrossOver(const uint8_t *data, size_t size, const uint8_t *donor,
                                  size_t donor_size, uint8_t *out, size_t capacity, unsigned seed) {
     size = size < capacity ? size : capacity;
     memcpy(out, data, size);
-    return mutate((mutation){out, size, capacity, seed, change_bytes, donor, donor_size});
+    return mutate((mutation){.data = out,
+                             .size = size,
+                             .capacity = capacity,
+                             .seed = seed,
+                             .change_bytes = change_bytes,
+                             .donor = donor,
+                             .donor_size = donor_size});
 }

@@ -122,7 +122,8 @@ static void load_as_large_file(const void *data, size_t size, bool loads_from_by
                 fclose(file) == 0,
             "a file can be written");
     sprat_model *model = NULL;
-    sprat_status status = sprat_model_load(s.path, &(sprat_load_options){1, .plain = true}, &model);
+    sprat_status status =
+        sprat_model_load(s.path, &(sprat_load_options){.threads = 1, .plain = true}, &model);
     require(worked(status) || ran_out(status) || !loads_from_bytes, "a file loads if its bytes do");
     sprat_model_free(model);
     scratch_remove(&s);
@@ -136,7 +137,8 @@ static void save_and_reload(const sprat_model *model, const sprat_tensor *inputs
     scratch_create(&s, ".tar");
     sprat_model *copy = NULL;
     if (worked(sprat_model_save(model, s.path))) {
-        sprat_status status = sprat_model_load(s.path, &(sprat_load_options){1, plain}, &copy);
+        sprat_status status =
+            sprat_model_load(s.path, &(sprat_load_options){.threads = 1, .plain = plain}, &copy);
         bool misfit = status == SPRAT_ERROR_SHAPE && !ran;
         require(worked(status) || ran_out(status) || misfit, "a saved model loads");
     }
@@ -209,7 +211,8 @@ static void describe_and_select(sprat_model *model, const sprat_tensor *inputs, 
 static void run_states(sprat_model *model, const feeds *f, uint64_t *seed) {
     size_t output_count = sprat_model_output_count(model);
     sprat_carry carry = {0};
-    sprat_state_options options = {&carry, f->count > 0 && output_count > 0 && draw(seed, 2)};
+    sprat_state_options options = {
+        .carries = &carry, .carry_count = f->count > 0 && output_count > 0 && draw(seed, 2)};
     if (options.carry_count > 0) {
         carry = (sprat_carry){sprat_model_output(model, draw(seed, output_count))->name,
                               sprat_model_input(model, f->count - 1)->name};

@@ -581,7 +581,10 @@ static const edit edits[] = {
 
 void mutate_graph(mutation *m) {
     parts_reset();
-    editor e = {parts_read(m->data, m->size), NULL, parts_read(m->donor, m->donor_size), &m->seed};
+    editor e = {.model = parts_read(m->data, m->size),
+                .graph = NULL,
+                .donor = parts_read(m->donor, m->donor_size),
+                .seed = &m->seed};
     e.graph = part_field(e.model, MODEL_GRAPH);
     if (!part_is(e.graph, A_GRAPH) || !e.donor) {
         m->change_bytes(m);

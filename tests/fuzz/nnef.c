@@ -57,7 +57,10 @@ static size_t next_mark(const mutation *m, size_t start) {
 static void change_range(mutation *m, size_t start, size_t end) {
     size_t after = m->size - end;
     uint8_t *parked = memmove(m->data + m->capacity - after, m->data + end, after);
-    mutation range = {m->data + start, end - start, m->capacity - after - start, m->seed};
+    mutation range = {.data = m->data + start,
+                      .size = end - start,
+                      .capacity = m->capacity - after - start,
+                      .seed = m->seed};
     if (range.capacity > 0) {
         m->change_bytes(&range);
     }

@@ -78,7 +78,8 @@ static bool survives(void (*use)(file_contents), const uint8_t *data, size_t siz
     if (setjmp(refusal) != 0) {
         return false;
     }
-    use((file_contents){"input", memcpy(allocate(size + 1, 1), data, size), size});
+    use((file_contents){
+        .path = "input", .data = memcpy(allocate(size + 1, 1), data, size), .size = size});
     return true;
 }
 

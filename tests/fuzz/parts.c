@@ -75,7 +75,8 @@ static bool read_fields(part *message, span rest, int depth) {
         const wire_rule *rule = rule_of(message->schema, field.number);
         if (rule->form == WIRE_PACKABLE && field.type == WIRE_BYTES) {
             for (uint64_t bits = 0; take_number(&field.bytes, rule->type, &bits);) {
-                *end = new_part((part){field.number, rule->type, bits, .parent = message});
+                *end = new_part((part){
+                    .number = field.number, .type = rule->type, .bits = bits, .parent = message});
                 end = &(*end)->next;
             }
             continue;
@@ -174,7 +175,8 @@ static part *append(part *message, part *p) {
 
 part *part_add(part *message, int number) {
     const wire_rule *rule = rule_of(message->schema, number);
-    return append(message, new_part((part){number, rule->type, .schema = rule->message}));
+    return append(message,
+                  new_part((part){.number = number, .type = rule->type, .schema = rule->message}));
 }
 
 part *part_add_number(part *message, int number, uint64_t bits) {

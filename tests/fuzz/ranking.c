@@ -61,7 +61,8 @@ static outcome evaluate(const char *text, const sprat_named_value *inputs, size_
     int steps = 0;
     sprat_run_options options = limited_run(&steps);
     bool compiled = worked(sprat_expression_compile(
-        text, features, count, &(sprat_expression_options){1, plain}, &expression));
+        text, features, count, &(sprat_expression_options){.threads = 1, .plain = plain},
+        &expression));
     bool ran =
         compiled && worked(sprat_expression_evaluate(expression, inputs, count, &options, &result));
     if (ran) {
@@ -153,7 +154,11 @@ static bool rank(sprat_profile *profile, size_t top) {
     sprat_hits *hits = NULL;
     int steps = 0;
     sprat_run_options options = limited_run(&steps);
-    sprat_rank_request request = {query, query_count, columns, count, top};
+    sprat_rank_request request = {.query = query,
+                                  .query_count = query_count,
+                                  .columns = columns,
+                                  .column_count = count,
+                                  .top = top};
     bool ranked = worked(sprat_profile_rank(profile, &request, &options, &hits));
     for (size_t i = 0; ranked && i < hits->count; i++) {
         require(hits->indices[i] >= 0 && hits->indices[i] < 3, "a hit is one of the documents");
@@ -167,7 +172,8 @@ static bool rank(sprat_profile *profile, size_t top) {
 outcome fuzz_profile(const uint8_t *data, size_t size) {
     char *text = strndup((const char *)data, size);
     sprat_profile *profile = NULL;
-    sprat_profile_options options = {1, size % 4 == 0, .folder = SAMPLES "/named"};
+    sprat_profile_options options = {
+        .threads = 1, .plain = size % 4 == 0, .folder = SAMPLES "/named"};
     bool parsed = worked(sprat_profile_parse(text, &options, &profile));
     bool ranked = parsed && rank(profile, size % 3);
     sprat_profile_free(profile);

@@ -14,18 +14,18 @@ static const char LIMITS[] = "memory=64M,unpacked_bytes=8M,folding=64K";
 
 const target targets[] = {
     {"graph", fuzz_graph, change_all, mutate_graph},
-    {"operator", fuzz_operator, change_all},
-    {"model", fuzz_model, change_all},
+    {.name = "operator", .run = fuzz_operator, .change = change_all},
+    {.name = "model", .run = fuzz_model, .change = change_all},
     {"nnef", fuzz_nnef, change_graph_text, mutate_text},
-    {"weights", fuzz_nnef, change_files},
-    {"archive", fuzz_model, change_archive},
-    {"frozen", fuzz_frozen, change_frozen},
+    {.name = "weights", .run = fuzz_nnef, .change = change_files},
+    {.name = "archive", .run = fuzz_model, .change = change_archive},
+    {.name = "frozen", .run = fuzz_frozen, .change = change_frozen},
     {"value", fuzz_value, change_all, mutate_text},
     {"expression", fuzz_expression, change_all, mutate_text},
     {"profile", fuzz_profile, change_all, mutate_text},
 #ifdef FUZZ_COMMAND
     {"npy", fuzz_npy, change_all, mutate_text},
-    {"npz", fuzz_npz, change_all},
+    {.name = "npz", .run = fuzz_npz, .change = change_all},
 #endif
     {0},
 };
@@ -55,7 +55,7 @@ void cap_time(void) {
 /* It counts the process's own time, so that a busy machine raises no false alarm. */
 static void set_alarm(int seconds) {
     if (time_is_capped) {
-        setitimer(ITIMER_PROF, &(struct itimerval){.it_value = {seconds}}, NULL);
+        setitimer(ITIMER_PROF, &(struct itimerval){.it_value = {.tv_sec = seconds}}, NULL);
     }
 }
 
@@ -65,7 +65,8 @@ static bool out_of_steps(void *steps) {
 
 sprat_run_options limited_run(int *steps) {
     *steps = 0;
-    return (sprat_run_options){out_of_steps, .context = steps,
+    return (sprat_run_options){.cancelled = out_of_steps,
+                               .context = steps,
                                .timeout = time_is_capped ? DEADLINE_MILLISECONDS / 1000.0 : 0};
 }
 

@@ -55,7 +55,8 @@ static void try_changes(trials *t, const sample *files) {
     const target *tested = target_named(t->kind->target);
     int kept = t->last_input ? open(t->last_input, O_WRONLY | O_CREAT, 0644) : -1;
     uint8_t data[LONGEST_INPUT];
-    mutation m = {data, 0, sizeof data, 1, damage};
+    mutation m = {
+        .data = data, .size = 0, .capacity = sizeof data, .seed = 1, .change_bytes = damage};
     for (long done = 0, turn = 0; done < t->count; turn++) {
         const sample *file = &files[(size_t)turn % t->files];
         const sample *donor = &files[draw(&m.seed, t->files)];

@@ -1,7 +1,6 @@
-import os
-from pathlib import Path
-
 import pytest
+
+from outside import CASES, UNSET
 
 pytest.register_assert_rewrite("helpers")
 
@@ -9,6 +8,6 @@ pytest.register_assert_rewrite("helpers")
 @pytest.fixture(scope="session")
 def cases():
     """The folder of outside test data."""
-    if not os.environ.get("SPRAT_CASES"):
-        pytest.skip("SPRAT_CASES is not set")
-    return Path(os.environ["SPRAT_CASES"])
+    if CASES is None:
+        pytest.skip(UNSET)
+    return CASES

@@ -1,5 +1,7 @@
 """Building small ONNX models, and running them on sprat and on its peers."""
 
+import lzma
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -139,3 +141,23 @@ def check(model, feeds, expected=run_reference, tolerance=1e-5):
         expected = expected(model, feeds)
     for plain in (True, False):
         assert_same(run_sprat(model, feeds, plain=plain), list(expected), tolerance)
+
+
+def normal(rng, *shape):
+    return rng.standard_normal(shape).astype(np.float32)
+
+
+def lowered(model):
+    return [n.op for n in sprat.load(model.SerializeToString()).describe().nodes]
+
+
+def check_threads(model, feeds):
+    alone = run_sprat(model, feeds, threads=1)
+    np.testing.assert_array_equal(alone[0], run_sprat(model, feeds, threads=3)[0])
+
+
+def crc(data):
+    """CRC-64/XZ, as liblzma puts it in front of a stream's index."""
+    packed = lzma.compress(data, check=lzma.CHECK_CRC64, preset=0)
+    index = 4 * (int.from_bytes(packed[-8:-4], "little") + 1)
+    return packed[-12 - index - 8 : -12 - index]

@@ -35,8 +35,11 @@ static status adopt(int descriptor, const char *path, input_file *file) {
     if (!S_ISREG(info.st_mode)) {
         return fail(SPRAT_ERROR_IO, S_ISDIR(info.st_mode) ? "it is a folder" : "it is not a file");
     }
-    *file = (input_file){
-        path, descriptor, (size_t)info.st_size, {info.st_dev, info.st_ino}, time_modified(&info)};
+    *file = (input_file){.path = path,
+                         .descriptor = descriptor,
+                         .size = (size_t)info.st_size,
+                         .identity = {info.st_dev, info.st_ino},
+                         .modified = time_modified(&info)};
     return SPRAT_OK;
 }
 

@@ -43,8 +43,8 @@ static bool names_shared_blob(const char *rest) {
            strspn(hash, "0123456789abcdef") == HASH;
 }
 
-/* Only the innermost entry counts, and where the model's own link leads does not: whoever made the
- * folder chose that. */
+/* Only the innermost entry counts. The target of the model's own link does not, since the folder's
+ * author controls it. */
 static bool lies_in_cache_of(const char *real, const char *real_folder) {
     size_t cache = 0, entry = 0; /* the lengths of their paths, with the last slash */
     for (const char *name = real_folder + 1, *end; (end = strchr(name, '/')); name = end + 1) {

@@ -100,14 +100,16 @@ int machine_threads(void) {
     const char *setting = getenv("SPRAT_THREADS");
     int64_t threads = setting ? strtol(setting, NULL, 10) : 0;
     if (threads <= 0) {
-        static const controller processors = {"cpu", "/sys/fs/cgroup/cpu", processors_of};
+        static const controller processors = {
+            .name = "cpu", .tree = "/sys/fs/cgroup/cpu", .quota_of = processors_of};
         threads = min_i64(usable_processors(), cgroup_quota(&processors));
     }
     return (int)clamp_i64(threads, 1, POOL_MAX_THREADS);
 }
 
 int64_t machine_memory(void) {
-    static const controller memory = {"memory", "/sys/fs/cgroup/memory", memory_of};
+    static const controller memory = {
+        .name = "memory", .tree = "/sys/fs/cgroup/memory", .quota_of = memory_of};
     struct sysinfo machine;
     if (sysinfo(&machine) != 0) {
         return cgroup_quota(&memory);

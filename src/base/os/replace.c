@@ -56,7 +56,7 @@ static status sync_and_close(int descriptor, status so_far) {
     return so_far == SPRAT_OK && cause ? fail_with_errno(cause) : so_far;
 }
 
-/* Makes a renaming last. The new content is in place by now, so this cannot fail. */
+/* Makes a rename durable. The new content is in place by now, so this cannot fail. */
 static void sync_parent(const destination *d) {
     int parent = open_in(AT_FDCWD, d->parent, O_RDONLY | O_DIRECTORY, 0);
     if (parent >= 0) {
@@ -140,7 +140,8 @@ status replace_file(const char *path, write_fn *fill, void *context) {
 
 /* ---- Folders ---- */
 
-/* By name, which needs neither memory nor a descriptor, and spares what others put there since. */
+/* Deletes by name, which needs no memory or descriptor, and keeps files that others have added
+ * since. */
 static void remove_from_draft(const destination *d, const char *name) {
     char path[PATH_MAX];
     if (snprintf(path, sizeof path, "%s/%s", d->draft, name) < (int)sizeof path) {

@@ -86,12 +86,16 @@ status conv_build_packed(void *context, void **form) {
 }
 
 static status find_packed(conv_layer *l, const view *weights) {
-    static const packing usual = {conv_build_packed, slab_free};
+    static const packing usual = {.build = conv_build_packed, .destroy = slab_free};
     const packing *how = l->method->packing ? l->method->packing : &usual;
     struct {
         view_key weights;
         int64_t method, variant, groups, accuracy, first_tap[MAX_SPATIAL], size[MAX_SPATIAL];
-    } key = {view_key_of(weights), (intptr_t)l->method, l->packed_variant, l->groups, l->accuracy};
+    } key = {.weights = view_key_of(weights),
+             .method = (intptr_t)l->method,
+             .variant = l->packed_variant,
+             .groups = l->groups,
+             .accuracy = l->accuracy};
     for (int i = 0; i < l->window.rank; i++) {
         key.first_tap[i] = l->first_tap[i];
         key.size[i] = l->window.axes[i].size;

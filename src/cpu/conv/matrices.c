@@ -68,4 +68,5 @@ static void restore(const void *form) {
     put_taps_last(m->source, m->count * outputs, m->taps, depth / m->taps);
 }
 
-const packing conv_matrices_packing = {conv_build_packed, slab_free, holds_all, restore};
+const packing conv_matrices_packing = {
+    .build = conv_build_packed, .destroy = slab_free, .holds_all = holds_all, .restore = restore};

@@ -227,9 +227,12 @@ static void run_band(void *context, int64_t task, int worker) {
     interval rows = share_of(first->input, p->bands, task % p->bands);
     int64_t pixel = (image * first->input + rows.begin) * row_pixels;
     int64_t pixels = (rows.end - rows.begin) * row_pixels;
-    tap_slice b = {job, conv_worker_scratch(job, worker), l->window,
-                   (const float *)job->x + image * window_output_count(&l->window) * l->x_pitch,
-                   conv_output_at(job, pixel, 0)};
+    tap_slice b = {.job = job,
+                   .scratch = conv_worker_scratch(job, worker),
+                   .window = l->window,
+                   .x =
+                       (const float *)job->x + image * window_output_count(&l->window) * l->x_pitch,
+                   .y = conv_output_at(job, pixel, 0)};
     KERNELS(conv_kernels)->fill_rows(b.y, l->y_pitch, conv_early_bias(job, 0), pixels, channels);
     b.window.axes[0].input = rows.end - rows.begin;
     b.window.axes[0].size = first->size / p->slices;

@@ -52,7 +52,7 @@ static bool needs_staging(const conv_layer *l, const box *inputs) {
             return true;
         }
     }
-    /* Only adjoining pixels give a few channels runs that are worth the tiles' while. */
+    /* With few channels, a run is long enough for the tiles only if it spans adjacent pixels. */
     return conv_activates_input(l) || l->flips_input || l->x_strides[1] != 1 ||
            (l->x_pitch == 0 && l->inputs < 8);
 }

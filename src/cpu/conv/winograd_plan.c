@@ -309,7 +309,8 @@ static void pack(const conv_layer *l, const void *source, void *packed) {
     gemm_b *matrices = (gemm_b *)(header + 1);
     float *importance = (float *)(matrices + l->groups * p->slabs * p->points);
     char *memory = (char *)packed + header_bytes(l);
-    *header = (winograd_weights){importance, matrices, (const float *)memory};
+    *header = (winograd_weights){
+        .importance = importance, .matrices = matrices, .taps = (const float *)memory};
     for (int64_t group = 0; group < l->groups; group++) {
         weigh_channels(l, weights, importance + group * l->inputs,
                        importance + l->groups * l->inputs);

@@ -240,8 +240,12 @@ static const float *activate(const tile_batch *b, int64_t tiles, winograd_strip 
                     channels, (const float *)b->job->x + at, inputs->column_step, columns,
                     channels);
     }
-    *inputs = (winograd_strip){
-        0, width * channels, channels, inputs->rows, inputs->columns, inputs->planes};
+    *inputs = (winograd_strip){.start = 0,
+                               .row_step = width * channels,
+                               .column_step = channels,
+                               .rows = inputs->rows,
+                               .columns = inputs->columns,
+                               .planes = inputs->planes};
     return staged;
 }
 
@@ -252,15 +256,22 @@ static void transform_strip(const tile_batch *b, const float *x, winograd_strip 
     int64_t channels = winograd_channels(b->layer, p);
     float *data = (float *)(b->scratch + p->inputs_at);
     if (p->lean) {
-        winograd_tiles to = {NULL, LEAN_CHANNELS, p->points * LEAN_CHANNELS, tiles, LEAN_CHANNELS};
+        winograd_tiles to = {.data = NULL,
+                             .point_pitch = LEAN_CHANNELS,
+                             .tile_pitch = p->points * LEAN_CHANNELS,
+                             .count = tiles,
+                             .channels = LEAN_CHANNELS};
         for (int64_t c = 0; c < channels; c += LEAN_CHANNELS, inputs.start += LEAN_CHANNELS) {
             to.data = data + c * p->points * p->batch_tiles + place * to.tile_pitch;
             KERNELS(winograd_kernels)->input(p->scheme, x, &inputs, &to);
         }
         return;
     }
-    winograd_tiles to = {data + place * channels, p->input_pitch, channels, tiles,
-                         b->layer->inputs};
+    winograd_tiles to = {.data = data + place * channels,
+                         .point_pitch = p->input_pitch,
+                         .tile_pitch = channels,
+                         .count = tiles,
+                         .channels = b->layer->inputs};
     for (int64_t plane = 0; plane < p->planes.size; plane++, to.data += to.channels) {
         bool exists = plane >= inputs.planes.begin && plane < inputs.planes.end;
         KERNELS(winograd_kernels)
@@ -295,8 +306,11 @@ static void multiply_lean(const tile_batch *b, int64_t slab) {
                        winograd_lean_floats(l, channels.begin),
             .inputs = (const float *)(b->scratch + p->inputs_at),
             .channels = l->inputs,
-            .to = {(float *)(b->scratch + p->outputs_at), p->output_pitch, p->slab_channels,
-                   p->batch_tiles, channels.end - channels.begin},
+            .to = {.data = (float *)(b->scratch + p->outputs_at),
+                   .point_pitch = p->output_pitch,
+                   .tile_pitch = p->slab_channels,
+                   .count = p->batch_tiles,
+                   .channels = channels.end - channels.begin},
         });
 }
 
@@ -369,7 +383,11 @@ static void run_task(void *context, int64_t task, int worker) {
     const conv_job *job = context;
     const conv_layer *l = job->layer;
     const winograd_plan *p = l->plan;
-    tile_batch b = {job, l, p, conv_worker_scratch(job, worker), tiles_of(p, task % p->batches)};
+    tile_batch b = {.job = job,
+                    .layer = l,
+                    .plan = p,
+                    .scratch = conv_worker_scratch(job, worker),
+                    .tiles = tiles_of(p, task % p->batches)};
     lookahead ahead;
     b.ahead = &ahead;
     interval mine = share_of(l->groups * p->slabs, p->slab_parts, task / p->batches);

@@ -31,9 +31,10 @@ static bool run_program(const void *context, const block *b) {
         operand from[2];
         for (int k = 0; k < 2; k++) {
             int earlier = now->sources[k] - FIRST_RESULT;
-            from[k] = earlier < 0
-                          ? b->from[now->sources[k]]
-                          : (operand){b->spare + chain->program[earlier].row * b->spare_pitch};
+            from[k] =
+                earlier < 0
+                    ? b->from[now->sources[k]]
+                    : (operand){.data = b->spare + chain->program[earlier].row * b->spare_pitch};
         }
         if (now->source_count == 2) {
             binaries->f32(now->binary, to, from[0], from[1], b->count);
@@ -91,7 +92,8 @@ static bool read_program(const node *n, chain_attrs *chain) {
         return false;
     }
     chain->length = 1;
-    chain->program[0] = (instruction){n->input_count, {0, n->input_count - 1}};
+    chain->program[0] =
+        (instruction){.source_count = n->input_count, .sources = {0, n->input_count - 1}};
     if (n->op == &op_unary) {
         chain->program[0].unary = *(const unary_function *)n->attrs;
     } else {
@@ -120,7 +122,7 @@ static int input_slot(growing_chain *d, value *v) {
     return slot;
 }
 
-/* Appends the program of `n`, for which `inner` is the draft's result so far. */
+/* Appends the program of `n`, for which `inner` is the chain's result so far. */
 static bool append(growing_chain *d, const node *n, const value *inner) {
     chain_attrs part;
     int base = d->chain.length;
@@ -193,5 +195,5 @@ const rewrite chain_rewrites[] = {
     {&op_unary, absorb_producer},
     {&op_binary, absorb_producer},
     {&op_chain, absorb_producer},
-    {NULL},
+    {0},
 };

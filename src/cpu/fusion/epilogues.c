@@ -175,7 +175,7 @@ static void fuse_scale(builder *b, node *n) {
     }
     float *scale = &f.attrs.fusion.scale;
     *scale = *scale == 0 ? factor : *scale * factor;
-    /* 49 times the reciprocal of 49 may not be 1. */
+    /* Multiplying by a reciprocal is inexact: 49 * (1 / 49) is not 1. */
     bool divides = ((const binary_attrs *)n->attrs)->kind == BINARY_DIV;
     if (!isnormal(*scale) || (divides && !is_power_of_two(factor) && !sums_round(&f))) {
         return;

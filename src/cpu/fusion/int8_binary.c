@@ -84,7 +84,8 @@ static void fuse(builder *b, node *n) {
         !fact_same_shape(&x->inputs[0]->fact, &y->inputs[0]->fact)) {
         return;
     }
-    int8_binary_attrs attrs = {kind == BINARY_MUL, relu, n->outputs[0]->fact.type};
+    int8_binary_attrs attrs = {
+        .multiply = kind == BINARY_MUL, .relu = relu, .to = n->outputs[0]->fact.type};
     builder_replace(b, n->outputs[0],
                     emit(b, &op_int8_binary, &attrs,
                          INPUTS(x->inputs[0], x->inputs[1], x->inputs[2], y->inputs[0],

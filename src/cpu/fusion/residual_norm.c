@@ -91,15 +91,17 @@ static void fuse_residual(builder *b, node *n) {
     const node *norm = u->node;
     int output_count = value_sole_reader(sum) ? 1 : 2;
     value *outputs[2];
-    emit_node(b,
-              &(node_spec){&op_residual_norm, norm->attrs,
-                           INPUTS(n->inputs[0], n->inputs[1], norm->inputs[1], norm->inputs[2]),
-                           output_count},
-              outputs);
+    emit_node(
+        b,
+        &(node_spec){.op = &op_residual_norm,
+                     .attrs = norm->attrs,
+                     .inputs = INPUTS(n->inputs[0], n->inputs[1], norm->inputs[1], norm->inputs[2]),
+                     .output_count = output_count},
+        outputs);
     builder_replace(b, norm->outputs[0], outputs[0]);
     if (output_count == 2) {
         builder_replace(b, sum, outputs[1]);
     }
 }
 
-const rewrite residual_norm_rewrites[] = {{&op_binary, fuse_residual}, {NULL}};
+const rewrite residual_norm_rewrites[] = {{&op_binary, fuse_residual}, {0}};

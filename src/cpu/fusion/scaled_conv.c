@@ -190,7 +190,7 @@ static void fuse_scaling(builder *b, node *n) {
         weights->shape[0] < LEAST_PIECE_CHANNELS) {
         return;
     }
-    scaled_attrs attrs = {conv.attrs.conv, conv.attrs.fusion};
+    scaled_attrs attrs = {.conv = conv.attrs.conv, .fusion = conv.attrs.fusion};
     const node *unary = sole_producer(x, &op_unary);
     if (unary && ((const unary_function *)unary->attrs)->kind < UNARY_NOT &&
         node_may_flush_denormals(unary)) {

@@ -180,7 +180,10 @@ static demand input_demand(row_analysis *p, const node *n, int input) {
     }
     for (int axis = 1; axis < x->rank; axis++) {
         if (runs_along(n, input, axis, d.token_axis)) {
-            return (demand){false, d.repeatable && !can_skip(n, d), d.reasons, axis};
+            return (demand){.everything = false,
+                            .repeatable = d.repeatable && !can_skip(n, d),
+                            .reasons = d.reasons,
+                            .token_axis = axis};
         }
     }
     return everything;
@@ -309,7 +312,7 @@ static void skip_rows(row_analysis *p, builder *b, const node *n, demand d) {
     p->skips |= flags != NULL;
 }
 
-/* A weight of zero would not silence a row that was left holding NaN. */
+/* A skipped row may hold NaN, and 0 * NaN is NaN, so such rows must be zeroed. */
 static void silence_unread(builder *b, const node *n) {
     for (int input = 0; input < 2; input++) {
         if (pooling_weights(n, input)) {

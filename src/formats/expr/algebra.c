@@ -7,8 +7,9 @@
 #include "ops/sparse/segment.h"
 
 const term *term_number(compiler *c, double number) {
-    return term_keep(
-        c, (term){SCALAR_TYPE, 0, emit_data(&c->b, SPRAT_F64, 1, (int64_t[]){1}, &number)});
+    return term_keep(c, (term){.type = SCALAR_TYPE,
+                               .frame = 0,
+                               .cells = emit_data(&c->b, SPRAT_F64, 1, (int64_t[]){1}, &number)});
 }
 
 bool term_is_number(const term *t, double number) {
@@ -44,7 +45,7 @@ const term *term_apply(compiler *c, scalar_function f, const term *x, const term
         p.cells[0] = fill_cells(c, p.cells[0], row_count(c, &p.rows), &type);
     }
     term result = term_over(c, &p.rows, &type, emit_function(b, f, p.cells[0], p.cells[1]));
-    result.origin = (origin){ORIGIN_APPLY, (int)f, {x, y}};
+    result.origin = (origin){.kind = ORIGIN_APPLY, .choice = (int)f, .operands = {x, y}};
     return term_keep(c, result);
 }
 
@@ -59,7 +60,7 @@ const term *term_choose(compiler *c, const term *condition, const term *x, const
                          type_label(&x->type).text, type_label(&y->type).text);
     }
     value *holds = term_truth(c, condition);
-    pairing p = {{x->type, condition->frame | x->frame | y->frame}};
+    pairing p = {.rows = {.type = x->type, .frame = condition->frame | x->frame | y->frame}};
     if (has_index(x)) {
         value *fails = emit_unary(b, UNARY_NOT, holds), *has[2];
         x = keep_items(c, x, holds, condition->frame);
@@ -78,7 +79,7 @@ const term *term_choose(compiler *c, const term *condition, const term *x, const
 
 const term *term_rename(compiler *c, const term *t, const char *const *from, const char *const *to,
                         int count) {
-    tensor_type renamed = t->type, checked = {t->type.cell};
+    tensor_type renamed = t->type, checked = {.cell = t->type.cell};
     dimension_set seen = 0;
     for (int i = 0; i < count; i++) {
         int found = type_find(&t->type, from[i]);
@@ -187,7 +188,7 @@ const term *term_unpack(compiler *c, const term *t, dtype cell, bit_order order)
     value *table = emit_cast(b, emit_data(b, SPRAT_I8, 2, (int64_t[]){256, 8}, bits), cell);
     value *cells = emit_gather(b, table, emit_cast(b, t->cells, SPRAT_I32), 0);
     term result = term_over(c, t, &type, permute_cells(c, cells, &type, &type));
-    result.origin = (origin){ORIGIN_UNPACK, (int)order, {t}};
+    result.origin = (origin){.kind = ORIGIN_UNPACK, .choice = (int)order, .operands = {t}};
     return term_keep(c, result);
 }
 
@@ -227,10 +228,16 @@ static const term *slice_mapped(compiler *c, const term *t, const term *const *i
     find_rows(c, t, chosen, f, emit_concat(b, 1, columns, count), dense, found);
     if (dense) {
         return term_keep(
-            c, (term){type, f, emit_cast(b, take_or_zero(c, t->cells, found[1]), type.cell)});
+            c, (term){.type = type,
+                      .frame = f,
+                      .cells = emit_cast(b, take_or_zero(c, t->cells, found[1]), type.cell)});
     }
-    return term_keep(c, (term){type, f, emit_gather(b, t->cells, found[1], 0), found[0],
-                               emit_gather(b, select_labels(c, t, ~chosen), found[1], 0)});
+    return term_keep(c,
+                     (term){.type = type,
+                            .frame = f,
+                            .cells = emit_gather(b, t->cells, found[1], 0),
+                            .bounds = found[0],
+                            .labels = emit_gather(b, select_labels(c, t, ~chosen), found[1], 0)});
 }
 
 /* For each item, a place among the cells that the chosen dimensions span. It is 0 where an index is
@@ -285,7 +292,11 @@ static const term *slice_indexed(compiler *c, const term *t, const term *const *
         valid = spread_cells(c, lift_items(c, valid, own, f), &SCALAR_TYPE, &type);
         cells = emit_where(b, valid, cells, emit_scalar(b, t->type.cell, 0));
     }
-    return term_keep(c, (term){type, f, emit_cast(b, cells, type.cell), t->bounds, t->labels});
+    return term_keep(c, (term){.type = type,
+                               .frame = f,
+                               .cells = emit_cast(b, cells, type.cell),
+                               .bounds = t->bounds,
+                               .labels = t->labels});
 }
 
 const term *term_slice(compiler *c, const term *t, const term *const *indexes) {

@@ -64,7 +64,7 @@ static status read_header(byte_reader *r, tensor_type *type, int64_t *rows) {
         cell >= (int64_t)COUNT_OF(cell_types)) {
         return fail(SPRAT_ERROR_ARGUMENT, "these bytes do not start as a binary tensor does");
     }
-    tensor_type t = {cell_types[cell]};
+    tensor_type t = {.cell = cell_types[cell]};
     TRY(tag & HAS_MAPPED ? read_dimensions(r, false, &t) : SPRAT_OK);
     TRY(tag & HAS_INDEXED ? read_dimensions(r, true, &t) : SPRAT_OK);
     *rows = 1;
@@ -98,7 +98,7 @@ static status read_rows(byte_reader *r, sprat_value *v, int64_t rows) {
 
 status read_binary(const uint8_t *bytes, size_t size, const tensor_type *declared,
                    sprat_value **result) {
-    byte_reader r = {bytes, bytes + size};
+    byte_reader r = {.at = bytes, .end = bytes + size};
     tensor_type type;
     int64_t rows = 0;
     sprat_value *v = NULL;

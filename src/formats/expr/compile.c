@@ -58,8 +58,10 @@ static const term *with_computed_cells(walker *w, const syntax *n, const term *c
 static OWN_FRAME const term *emit_literal(walker *w, const syntax *n, const term *const *computed) {
     builder *b = &w->c.b;
     const sprat_value *v = n->literal;
-    term t = {v->type, 0,
-              emit_data(b, v->type.cell, v->parts.cells.rank, v->shape, v->parts.cells.data)};
+    term t = {.type = v->type,
+              .frame = 0,
+              .cells =
+                  emit_data(b, v->type.cell, v->parts.cells.rank, v->shape, v->parts.cells.data)};
     if (v->width) {
         t.bounds = emit_i64s(b, v->parts.offsets, 2);
         t.labels = emit_labels(&w->c, &v->words, v->parts.labels, v->shape[0] * v->width);
@@ -90,7 +92,9 @@ static OWN_FRAME const term *compile_label(walker *w, const syntax *n, sprat_dim
                          "'%s' takes an index from 0 to %" PRId64 ", or a formula in parentheses",
                          d.name, d.size - 1);
     }
-    return term_keep(c, (term){SCALAR_TYPE, 0, emit_labels(c, &c->result->words, &code, 1)});
+    return term_keep(c, (term){.type = SCALAR_TYPE,
+                               .frame = 0,
+                               .cells = emit_labels(c, &c->result->words, &code, 1)});
 }
 
 /* The set that some of a node's names make in a type. */
@@ -313,13 +317,13 @@ status compile_expression(const library *l, const syntax *tree, feature_source f
                           compiled *result) {
     TRY(graph_create(NULL, &result->graph));
     graph *g = result->graph;
-    walker w = {{{g}, result},
-                l,
-                features,
-                {.frame = result->batched ? DOCUMENT_FRAME : 0},
+    walker w = {.c = {.b = {.graph = g}, .result = result},
+                .library = l,
+                .features = features,
+                .root = {.frame = result->batched ? DOCUMENT_FRAME : 0},
                 .generated = 1};
     compiler *c = &w.c;
-    c->failed = (term){SCALAR_TYPE, 0, emit_f32(&c->b, 0)};
+    c->failed = (term){.type = SCALAR_TYPE, .frame = 0, .cells = emit_f32(&c->b, 0)};
     value *documents = add_graph_input(&w, "documents", SPRAT_U8, 2, (int64_t[]){0, 0},
                                        dim_symbol(g->dims, "documents"));
     c->spelled_labels = add_graph_input(&w, "labels", SPRAT_I64, 1, (int64_t[]){0}, dim_unknown());

@@ -20,21 +20,27 @@ typedef struct composite {
            ", 0)))))")
 
 static const composite composites[] = {
-    {"argmax", "t*", "t == reduce(t, max%s)"},
-    {"argmin", "t*", "t == reduce(t, min%s)"},
+    {.name = "argmax", .parameters = "t*", .body = "t == reduce(t, max%s)"},
+    {.name = "argmin", .parameters = "t*", .body = "t == reduce(t, min%s)"},
     {"cosine_similarity", "abd", "sum(a * b, d) / sqrt(sum(a * a, d) * sum(b * b, d))", true},
     {"euclidean_distance", "abd", "sqrt(sum((a - b) ^ 2, d))", true},
-    {"expand", "td", "t * tensor<int8>(d[1])(1)"},
-    {"l1_normalize", "td", "t / sum(t, d)"},
-    {"l2_normalize", "td", "t / sqrt(sum(t * t, d))"},
-    {"matmul", "abd", "sum(a * b, d)"},
-    {"softmax", "td", "exp(t) / sum(exp(t), d)"},
-    {"top", "nt", "t * filter_subspaces(cell_order(t, max) < n, f(s)(s))"},
-    {"xw_plus_b", "xwbd", "sum(x * w, d) + b"},
-    {"tokenInputIds", "nab", TOKEN_IDS("101", "102")},
-    {"customTokenInputIds", "csnab", TOKEN_IDS("c", "s")},
-    {"tokenTypeIds", "nab", TOKENS("d1 >= 2 + sum(a > 0) && d1 < 3 + sum(a > 0) + sum(b > 0)")},
-    {"tokenAttentionMask", "nab", TOKENS("d1 < 3 + sum(a > 0) + sum(b > 0)")},
+    {.name = "expand", .parameters = "td", .body = "t * tensor<int8>(d[1])(1)"},
+    {.name = "l1_normalize", .parameters = "td", .body = "t / sum(t, d)"},
+    {.name = "l2_normalize", .parameters = "td", .body = "t / sqrt(sum(t * t, d))"},
+    {.name = "matmul", .parameters = "abd", .body = "sum(a * b, d)"},
+    {.name = "softmax", .parameters = "td", .body = "exp(t) / sum(exp(t), d)"},
+    {.name = "top",
+     .parameters = "nt",
+     .body = "t * filter_subspaces(cell_order(t, max) < n, f(s)(s))"},
+    {.name = "xw_plus_b", .parameters = "xwbd", .body = "sum(x * w, d) + b"},
+    {.name = "tokenInputIds", .parameters = "nab", .body = TOKEN_IDS("101", "102")},
+    {.name = "customTokenInputIds", .parameters = "csnab", .body = TOKEN_IDS("c", "s")},
+    {.name = "tokenTypeIds",
+     .parameters = "nab",
+     .body = TOKENS("d1 >= 2 + sum(a > 0) && d1 < 3 + sum(a > 0) + sum(b > 0)")},
+    {.name = "tokenAttentionMask",
+     .parameters = "nab",
+     .body = TOKENS("d1 < 3 + sum(a > 0) + sum(b > 0)")},
 };
 
 static const composite *find_composite(const char *name) {
@@ -73,7 +79,7 @@ void define_composite(scanner *s, library *l, const char *name, syntax *call) {
     if (!d) {
         return;
     }
-    *d = (definition){name, .pairs_vectors = c->pairs_vectors};
+    *d = (definition){.name = name, .pairs_vectors = c->pairs_vectors};
     call->callee = d;
     for (const char *letter = c->parameters; *letter && *letter != '*'; letter++) {
         add_parameter(s, d, arena_text(s->memory, letter, 1));
@@ -110,7 +116,8 @@ const syntax *generator_body(scanner *s, library *l, const tensor_type *t, bool 
         names[i] = t->dimensions[i].name;
         text_format(&body, diagonal ? " && %s == %s" : " + %s", names[i], names[0]);
     }
-    const syntax *tree = scan_supplied(s, l, &body, &(definition){"", names, t->count});
+    const syntax *tree = scan_supplied(
+        s, l, &body, &(definition){.name = "", .parameters = names, .parameter_count = t->count});
     text_free(&body);
     return tree;
 }

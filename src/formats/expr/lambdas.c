@@ -23,9 +23,16 @@ static const term *call_lambda(walker *w, const syntax *n, const scope *s, term 
     binding bindings[2];
     for (int i = 0; i < n->name_count; i++) {
         arguments[i].frame = own;
-        bindings[i] = (binding){n->names[i], term_keep(c, arguments[i])};
+        bindings[i] = (binding){.name = n->names[i], .value = term_keep(c, arguments[i])};
     }
-    scope inner = {bindings, n->name_count, s, own, true, true, s->function, s->caller};
+    scope inner = {.bindings = bindings,
+                   .count = n->name_count,
+                   .outer = s,
+                   .frame = own,
+                   .in_lambda = true,
+                   .hides = true,
+                   .function = s->function,
+                   .caller = s->caller};
     const term *result = compile_node(w, n->operands[n->operand_count - 1], &inner);
     if (result->frame & ~own) {
         result = term_fail(c, "a lambda sees only its own parameters");
@@ -66,7 +73,8 @@ static value *map_cells(walker *w, const syntax *n, const scope *s, const pairin
     for (int i = 0; i < n->name_count; i++) {
         filled = fill_cells(&w->c, emit_cast(b, p->cells[i], SPRAT_F64), row_count(&w->c, &p->rows),
                             &p->rows.type);
-        arguments[i] = (term){SCALAR_TYPE, 0, emit_reshape_to(b, filled, I64S(-1))};
+        arguments[i] =
+            (term){.type = SCALAR_TYPE, .frame = 0, .cells = emit_reshape_to(b, filled, I64S(-1))};
     }
     const term *result = call_lambda(w, n, s, arguments);
     if (result->type.count > 0) {
@@ -119,7 +127,7 @@ static OWN_FRAME const term *map_subspaces(walker *w, const syntax *n, const sco
         return term_fail(c, "filter_subspaces needs a mapped dimension, which %s lacks",
                          type_label(&t->type).text);
     }
-    term subspace = {type_select(&t->type, type_indexed(&t->type))};
+    term subspace = {.type = type_select(&t->type, type_indexed(&t->type))};
     subspace.cells = emit_cast(&c->b, t->cells, subspace.type.cell);
     const term *result = call_lambda(w, n, s, &subspace);
     if (n->kind == SYNTAX_FILTER_SUBSPACES) {
@@ -156,10 +164,18 @@ static const term *generate_cells(walker *w, const syntax *n, const scope *s,
         value *index = count_to(c, emit_i64s(b, I64S(type_subspace(&one))));
         index = spread_cells(c, emit_unsqueeze(b, emit_cast(b, index, SPRAT_F64), 0), &one, type);
         index = emit_reshape_to(b, fill_cells(c, index, frame_size(c, 0), type), I64S(-1));
-        bindings[i] = (binding){n->names[i], term_keep(c, (term){SCALAR_TYPE, own, index})};
+        bindings[i] = (binding){
+            .name = n->names[i],
+            .value = term_keep(c, (term){.type = SCALAR_TYPE, .frame = own, .cells = index})};
     }
-    scope inner = {bindings,     type->count, s,           s->frame | own,
-                   s->in_lambda, false,       s->function, s->caller};
+    scope inner = {.bindings = bindings,
+                   .count = type->count,
+                   .outer = s,
+                   .frame = s->frame | own,
+                   .in_lambda = s->in_lambda,
+                   .hides = false,
+                   .function = s->function,
+                   .caller = s->caller};
     const term *body = compile_scalar(w, n->operands[0], &inner);
     term result = *lift(c, body, body->frame | own);
     result.frame &= ~own;
@@ -169,7 +185,7 @@ static const term *generate_cells(walker *w, const syntax *n, const scope *s,
 
 const term *compile_generator(walker *w, const syntax *n, const scope *s) {
     compiler *c = &w->c;
-    tensor_type type = {n->type->cell};
+    tensor_type type = {.cell = n->type->cell};
     for (int i = 0; i < n->type->count && !has_failed(c); i++) {
         sprat_dimension d = {spelled_name(s, n->names[i]), n->type->dimensions[i].size};
         builder_check(&c->b, type_append(&type, d));
@@ -180,8 +196,8 @@ const term *compile_generator(walker *w, const syntax *n, const scope *s) {
     type = type_sorted(&type);
     if (n->kind == SYNTAX_RANDOM) {
         value *like = fill_cells(c, emit_f32(&c->b, 0), frame_size(c, s->frame), &type);
-        value *cells = emit(&c->b, &op_random, &(random_attrs){SPRAT_F64}, INPUTS(like));
-        return term_keep(c, (term){type, s->frame, cells});
+        value *cells = emit(&c->b, &op_random, &(random_attrs){.type = SPRAT_F64}, INPUTS(like));
+        return term_keep(c, (term){.type = type, .frame = s->frame, .cells = cells});
     }
     w->generated *= type_subspace(&type);
     const term *flat = generate_cells(w, n, s, &type);

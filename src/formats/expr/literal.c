@@ -175,7 +175,7 @@ static void scan_nested(literal *l, int level, int64_t offset, bool fresh) {
 
 static OWN_FRAME void choose_nesting(literal *l, const tensor_type *written, bool mapped_first) {
     const tensor_type *sorted = &l->value->type;
-    l->nesting = (tensor_type){written->cell};
+    l->nesting = (tensor_type){.cell = written->cell};
     for (int pass = 0; pass < 2; pass++) {
         for (int i = 0; i < written->count; i++) {
             sprat_dimension d = written->dimensions[i];
@@ -194,7 +194,7 @@ static OWN_FRAME void choose_nesting(literal *l, const tensor_type *written, boo
 
 sprat_value *scan_cells(scanner *s, const tensor_type *written, const cell_reader *reader) {
     tensor_type sorted = type_sorted(written);
-    literal l = {s, NULL, reader};
+    literal l = {.s = s, .value = NULL, .reader = reader};
     if (s->status != SPRAT_OK || !scan_check(s, value_create_single(&sorted, &l.value))) {
         return NULL;
     }

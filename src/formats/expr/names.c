@@ -42,7 +42,7 @@ static OWN_FRAME const term *add_feature(walker *w, const char *name) {
     if (!builder_check(&c->b, w->features.find(w->features.context, name, &v))) {
         return &c->failed;
     }
-    term t = {v->type, v->parts.batch ? DOCUMENT_FRAME : 0};
+    term t = {.type = v->type, .frame = v->parts.batch ? DOCUMENT_FRAME : 0};
     bool copied = (name = arena_string(memory, name)) != NULL;
     for (sprat_dimension *d = t.type.dimensions; d < t.type.dimensions + t.type.count; d++) {
         copied = copied && (d->name = arena_string(memory, d->name)) != NULL;
@@ -58,8 +58,10 @@ static OWN_FRAME const term *add_feature(walker *w, const char *name) {
                                    t.frame ? dim_unknown() : dim_of(2));
         t.labels = add_graph_input(w, name, SPRAT_I64, 2, (int64_t[]){0, v->width}, dim_unknown());
     }
-    builder_check(&c->b, list_push(&c->result->inputs,
-                                   (compiled_input){name, t.type, v->parts.batch, t.labels}));
+    builder_check(&c->b, list_push(&c->result->inputs, (compiled_input){.name = name,
+                                                                        .type = t.type,
+                                                                        .batch = v->parts.batch,
+                                                                        .labels = t.labels}));
     return term_keep(c, t);
 }
 
@@ -128,13 +130,16 @@ const term *compile_call(walker *w, const syntax *n, const scope *s) {
     if (d->parameter_count == 0) {
         return compile_global(w, d->name, s);
     }
-    scope inner = {arena_new(&w->c.memory, binding, d->parameter_count), d->parameter_count,
-                   .frame = s->frame, .in_lambda = s->in_lambda};
+    scope inner = {.bindings = arena_new(&w->c.memory, binding, d->parameter_count),
+                   .count = d->parameter_count,
+                   .frame = s->frame,
+                   .in_lambda = s->in_lambda};
     if (!builder_check(&w->c.b, inner.bindings ? SPRAT_OK : fail_memory())) {
         return &w->c.failed;
     }
     for (int i = 0; i < inner.count; i++) {
-        inner.bindings[i] = (binding){d->parameters[i], NULL, n->operands[i], s};
+        inner.bindings[i] = (binding){
+            .name = d->parameters[i], .value = NULL, .argument = n->operands[i], .caller = s};
     }
     if (d->pairs_vectors) {
         check_paired_vectors(w, &inner);

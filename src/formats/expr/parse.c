@@ -81,7 +81,7 @@ static void fail_at(const parser *p, const syntax *n, const char *message) {
 
 /* An expression in parentheses, in which the node's names are variables. */
 static void parse_body(parser *p, syntax *n) {
-    local_names locals = {n->names, n->name_count, p->locals};
+    local_names locals = {.names = n->names, .count = n->name_count, .outer = p->locals};
     p->locals = &locals;
     scan_expect(p->s, "(");
     parse_operand(p, n, ")");
@@ -255,28 +255,28 @@ static const struct primitive {
     int choice;
 } primitives[] = {
     {"avg", parse_aggregate, SYNTAX_REDUCE, AGGREGATE_AVG},
-    {"cell_cast", parse_cast, SYNTAX_CAST},
-    {"cell_order", parse_order, SYNTAX_ORDER},
-    {"concat", parse_concat, SYNTAX_CONCAT},
+    {.name = "cell_cast", .parse = parse_cast, .kind = SYNTAX_CAST},
+    {.name = "cell_order", .parse = parse_order, .kind = SYNTAX_ORDER},
+    {.name = "concat", .parse = parse_concat, .kind = SYNTAX_CONCAT},
     {"count", parse_aggregate, SYNTAX_REDUCE, AGGREGATE_COUNT},
     {"diag", parse_shaped, SYNTAX_GENERATE, true},
-    {"filter_subspaces", parse_with_lambda, SYNTAX_FILTER_SUBSPACES},
-    {"if", parse_if, SYNTAX_IF},
-    {"join", parse_with_lambda, SYNTAX_JOIN},
-    {"map", parse_with_lambda, SYNTAX_MAP},
-    {"map_subspaces", parse_with_lambda, SYNTAX_MAP_SUBSPACES},
+    {.name = "filter_subspaces", .parse = parse_with_lambda, .kind = SYNTAX_FILTER_SUBSPACES},
+    {.name = "if", .parse = parse_if, .kind = SYNTAX_IF},
+    {.name = "join", .parse = parse_with_lambda, .kind = SYNTAX_JOIN},
+    {.name = "map", .parse = parse_with_lambda, .kind = SYNTAX_MAP},
+    {.name = "map_subspaces", .parse = parse_with_lambda, .kind = SYNTAX_MAP_SUBSPACES},
     {"max", parse_extreme, SYNTAX_REDUCE, AGGREGATE_MAX},
     {"median", parse_aggregate, SYNTAX_REDUCE, AGGREGATE_MEDIAN},
-    {"merge", parse_with_lambda, SYNTAX_MERGE},
+    {.name = "merge", .parse = parse_with_lambda, .kind = SYNTAX_MERGE},
     {"min", parse_extreme, SYNTAX_REDUCE, AGGREGATE_MIN},
     {"prod", parse_aggregate, SYNTAX_REDUCE, AGGREGATE_PROD},
-    {"random", parse_shaped, SYNTAX_RANDOM},
+    {.name = "random", .parse = parse_shaped, .kind = SYNTAX_RANDOM},
     {"range", parse_shaped, SYNTAX_GENERATE, false},
-    {"reduce", parse_reduce, SYNTAX_REDUCE},
-    {"rename", parse_rename, SYNTAX_RENAME},
+    {.name = "reduce", .parse = parse_reduce, .kind = SYNTAX_REDUCE},
+    {.name = "rename", .parse = parse_rename, .kind = SYNTAX_RENAME},
     {"sum", parse_aggregate, SYNTAX_REDUCE, AGGREGATE_SUM},
-    {"switch", parse_switch, SYNTAX_SWITCH},
-    {"unpack_bits", parse_unpack, SYNTAX_UNPACK},
+    {.name = "switch", .parse = parse_switch, .kind = SYNTAX_SWITCH},
+    {.name = "unpack_bits", .parse = parse_unpack, .kind = SYNTAX_UNPACK},
 };
 
 /* ---- Atoms ---- */
@@ -567,9 +567,9 @@ static const syntax *parse(parser *p) {
 }
 
 const syntax *scan_expression(scanner *s, library *l, const definition *within) {
-    local_names parameters = {within ? within->parameters : NULL,
-                              within ? within->parameter_count : 0};
-    parser p = {s, l, &parameters};
+    local_names parameters = {.names = within ? within->parameters : NULL,
+                              .count = within ? within->parameter_count : 0};
+    parser p = {.s = s, .library = l, .locals = &parameters};
     const syntax *tree = parse(&p);
     scan_expect_end(s);
     return s->status == SPRAT_OK ? tree : NULL;

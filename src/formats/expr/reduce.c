@@ -10,7 +10,7 @@
 
 grouping group_rows(compiler *c, const term *t, dimension_set reduced) {
     dimension_set mapped = type_mapped(&t->type);
-    grouping g = {{type_select(&t->type, ~reduced), t->frame}};
+    grouping g = {.rows = {.type = type_select(&t->type, ~reduced), .frame = t->frame}};
     if (!(reduced & mapped)) {
         g.rows.bounds = t->bounds;
         g.rows.labels = t->labels;
@@ -18,7 +18,12 @@ grouping group_rows(compiler *c, const term *t, dimension_set reduced) {
         g.bounds = t->bounds;
     } else {
         value *labels = select_labels(c, t, ~reduced), *found[4];
-        emit_node(&c->b, &(node_spec){&op_label_group, NULL, INPUTS(t->bounds, labels), 4}, found);
+        emit_node(&c->b,
+                  &(node_spec){.op = &op_label_group,
+                               .attrs = NULL,
+                               .inputs = INPUTS(t->bounds, labels),
+                               .output_count = 4},
+                  found);
         g.rows.bounds = found[0];
         g.rows.labels = emit_gather(&c->b, labels, found[3], 0);
         g.order = found[1];
@@ -187,6 +192,7 @@ const term *term_reduce(compiler *c, const term *t, aggregator a, dimension_set 
         made = fuse_products(c, t, reduced);
     }
     term result = *(made ? made : reduce_plainly(c, t, a, reduced, &type));
-    result.origin = (origin){ORIGIN_REDUCE, (int)a, {t}, reduced};
+    result.origin =
+        (origin){.kind = ORIGIN_REDUCE, .choice = (int)a, .operands = {t}, .reduced = reduced};
     return term_keep(c, result);
 }

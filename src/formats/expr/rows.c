@@ -28,8 +28,11 @@ const term *term_keep(compiler *c, term t) {
 }
 
 term term_over(compiler *c, const term *rows, const tensor_type *type, value *cells) {
-    return (term){*type, rows->frame, emit_cell_cast(&c->b, cells, type->cell), rows->bounds,
-                  rows->labels};
+    return (term){.type = *type,
+                  .frame = rows->frame,
+                  .cells = emit_cell_cast(&c->b, cells, type->cell),
+                  .bounds = rows->bounds,
+                  .labels = rows->labels};
 }
 
 /* The codes of words depend on the inputs of each run, so they are an input too. */
@@ -110,7 +113,12 @@ value *lift_items(compiler *c, value *x, frame from, frame to) {
 
 static void join_indexes(compiler *c, join_kind kind, value *const *inputs, int count,
                          value *joined[3]) {
-    emit_node(&c->b, &(node_spec){&op_label_join, &(label_join_attrs){kind}, inputs, count, 3},
+    emit_node(&c->b,
+              &(node_spec){.op = &op_label_join,
+                           .attrs = &(label_join_attrs){kind},
+                           .inputs = inputs,
+                           .input_count = count,
+                           .output_count = 3},
               joined);
 }
 
@@ -137,8 +145,11 @@ void find_rows(compiler *c, const term *t, dimension_set keyed, frame f, value *
 
 static const term *take_rows(compiler *c, const term *t, frame f, value *bounds, value *rows) {
     builder *b = &c->b;
-    return term_keep(c, (term){t->type, f, t->cells ? emit_gather(b, t->cells, rows, 0) : NULL,
-                               bounds, emit_gather(b, t->labels, rows, 0)});
+    return term_keep(c, (term){.type = t->type,
+                               .frame = f,
+                               .cells = t->cells ? emit_gather(b, t->cells, rows, 0) : NULL,
+                               .bounds = bounds,
+                               .labels = emit_gather(b, t->labels, rows, 0)});
 }
 
 const term *lift(compiler *c, const term *t, frame to) {
@@ -146,7 +157,9 @@ const term *lift(compiler *c, const term *t, frame to) {
         return t;
     }
     if (!has_index(t)) {
-        return term_keep(c, (term){t->type, to, lift_items(c, t->cells, t->frame, to)});
+        return term_keep(
+            c,
+            (term){.type = t->type, .frame = to, .cells = lift_items(c, t->cells, t->frame, to)});
     }
     value *found[2];
     find_rows(c, t, 0, to, NULL, false, found);
@@ -286,7 +299,12 @@ static value *joined_labels(compiler *c, const term *const sides[2], value *cons
 static pairing pair_indexes(compiler *c, const term *x, const term *y, const tensor_type *joined) {
     dimension_set keyed = type_shared(&x->type, &y->type) & type_mapped(&x->type);
     if (x->labels == y->labels && x->bounds == y->bounds && keyed == type_mapped(&x->type)) {
-        return (pairing){{*joined, x->frame, NULL, x->bounds, x->labels}, {x->cells, y->cells}};
+        return (pairing){{.type = *joined,
+                          .frame = x->frame,
+                          .cells = NULL,
+                          .bounds = x->bounds,
+                          .labels = x->labels},
+                         {x->cells, y->cells}};
     }
     value *found[3];
     join_indexes(c, JOIN_INNER,
@@ -294,7 +312,11 @@ static pairing pair_indexes(compiler *c, const term *x, const term *y, const ten
                         select_labels(c, y, type_shared(&y->type, &x->type))),
                  found);
     value *labels = joined_labels(c, (const term *[]){x, y}, found + 1, joined);
-    pairing p = {{*joined, x->frame, NULL, found[0], labels}};
+    pairing p = {.rows = {.type = *joined,
+                          .frame = x->frame,
+                          .cells = NULL,
+                          .bounds = found[0],
+                          .labels = labels}};
     if (x->cells && y->cells) {
         p.cells[0] = emit_gather(&c->b, x->cells, found[1], 0);
         p.cells[1] = emit_gather(&c->b, y->cells, found[2], 0);
@@ -319,7 +341,9 @@ pairing pair_rows(compiler *c, const term *x, const term *y, const tensor_type *
     if (has_index(y)) {
         return pair_indexes(c, x, y->frame ? lift(c, y, f) : y, joined);
     }
-    pairing p = {{*joined, f, NULL, x->bounds, x->labels}};
+    pairing p = {
+        .rows = {
+            .type = *joined, .frame = f, .cells = NULL, .bounds = x->bounds, .labels = x->labels}};
     if (x->cells && y->cells) {
         p.cells[0] = has_index(x) ? x->cells : cells_beside(c, x, &p.rows);
         p.cells[1] = cells_beside(c, y, &p.rows);
@@ -335,7 +359,7 @@ pairing unite_rows(compiler *c, const term *x, const term *y, value *has[2]) {
     join_indexes(c, JOIN_OUTER,
                  INPUTS(sides[0]->bounds, sides[1]->bounds, sides[0]->labels, sides[1]->labels),
                  found);
-    pairing p = {{x->type, f, NULL, found[0]}};
+    pairing p = {.rows = {.type = x->type, .frame = f, .cells = NULL, .bounds = found[0]}};
     for (int i = 0; i < 2; i++) {
         has[i] = emit_binary_scalar(b, BINARY_GREATER_EQUAL, found[i + 1], 0);
         p.cells[i] = take_or_zero(c, sides[i]->cells, found[i + 1]);

@@ -29,14 +29,18 @@ scanner scanner_open(const char *bytes, size_t size, arena *memory) {
     char *copy = arena_text(memory, size ? bytes : "", size);
     if (!source || !copy) {
         static const char nothing[] = "";
-        return (scanner){NULL, nothing, nothing, memory, fail_memory()};
+        return (scanner){.source = NULL,
+                         .at = nothing,
+                         .end = nothing,
+                         .memory = memory,
+                         .status = fail_memory()};
     }
     for (size_t i = 0; i < size; i++) {
         copy[i] = (char)(copy[i] == '\r' && copy[i + 1] != '\n' ? '\n' : copy[i]);
     }
     bool marked = size >= 3 && memcmp(copy, "\xEF\xBB\xBF", 3) == 0;
     *source = (source_text){copy + (marked ? 3 : 0), copy + size};
-    return (scanner){source, source->start, source->end, memory};
+    return (scanner){.source = source, .at = source->start, .end = source->end, .memory = memory};
 }
 
 static bool continues_character(char c) {

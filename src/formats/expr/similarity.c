@@ -176,8 +176,11 @@ static const term *emit_best(compiler *c, similarity_match *p, const tensor_type
 /* Hamming distances are those to sets of one vector. */
 static const term *fuse_distances(compiler *c, const term *join, dimension_set reduced,
                                   const tensor_type *type) {
-    similarity_match p = {{.empty_is_zero = true}};
-    term sums = {.origin = {ORIGIN_REDUCE, AGGREGATE_SUM, {join}, reduced}};
+    similarity_match p = {.attrs = {.empty_is_zero = true}};
+    term sums = {.origin = {.kind = ORIGIN_REDUCE,
+                            .choice = AGGREGATE_SUM,
+                            .operands = {join},
+                            .reduced = reduced}};
     if (!match_scores(&sums, AGGREGATE_MIN, &p)) {
         return NULL;
     }
@@ -189,7 +192,7 @@ static const term *fuse_distances(compiler *c, const term *join, dimension_set r
 
 const term *fuse_similarity(compiler *c, const term *t, aggregator a, dimension_set reduced,
                             const tensor_type *type) {
-    similarity_match p = {{.empty_is_zero = true}};
+    similarity_match p = {.attrs = {.empty_is_zero = true}};
     if (a != AGGREGATE_SUM) {
         return match(t, a, reduced, &p) ? emit_best(c, &p, type) : NULL;
     }

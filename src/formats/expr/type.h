@@ -17,7 +17,7 @@ typedef struct tensor_type {
 /* Bit i stands for a type's dimension i. */
 typedef uint32_t dimension_set;
 
-#define SCALAR_TYPE ((tensor_type){SPRAT_F64})
+#define SCALAR_TYPE ((tensor_type){.cell = SPRAT_F64})
 
 static inline bool is_mapped(sprat_dimension d) {
     return d.size == 0;

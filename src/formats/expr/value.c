@@ -40,7 +40,7 @@ static status describe(sprat_value *v, const tensor_type *type) {
     v->parts = (sprat_value_parts){
         .type = type_name(type, &v->memory),
         .batch = true,
-        .cells = {type->cell, type_shape(type, 0, v->shape), v->shape},
+        .cells = {.dtype = type->cell, .rank = type_shape(type, 0, v->shape), .shape = v->shape},
         .dimensions = v->type.dimensions,
         .dimension_count = (size_t)type->count,
     };

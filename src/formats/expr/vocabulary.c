@@ -4,7 +4,7 @@
 #include "formats/expr/value.h"
 
 vocabulary vocabulary_extend(const vocabulary *base) {
-    return (vocabulary){base, base ? base->first + base->words.count : 0};
+    return (vocabulary){.base = base, .first = base ? base->first + base->words.count : 0};
 }
 
 /* Only the usual spelling counts, so that "07" and "7" stay two labels. */

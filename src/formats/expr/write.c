@@ -137,7 +137,7 @@ static void write_by_label(value_writer *w) {
 }
 
 void write_text(text *out, const sprat_value *v, sprat_form form) {
-    value_writer w = {out, v, form};
+    value_writer w = {.out = out, .v = v, .form = form};
     bool wrapped = form != SPRAT_FORM_LITERAL && v->type.count > 0;
     bool blocks = wrapped && form != SPRAT_FORM_JSON_LONG && type_indexed(&v->type);
     if (wrapped) {

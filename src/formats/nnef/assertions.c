@@ -19,7 +19,7 @@ static bool is_decidable(const module *m, source_text source) {
 }
 
 static status evaluate_assertion(reader *r, const char *assertion, datum *holds) {
-    source_text source = {"tract_assert", assertion, strlen(assertion)};
+    source_text source = {.file = "tract_assert", .data = assertion, .size = strlen(assertion)};
     expression *e = NULL;
     *holds = datum_logical(true);
     if (!is_decidable(r->module, source)) {

@@ -7,7 +7,7 @@
 #include "ops/shape/shape.h"
 
 const datum *argument(const call *c, const char *name) {
-    static const datum left_out = {DATUM_LOGICAL};
+    static const datum left_out = {.kind = DATUM_LOGICAL};
     const datum *d = c->arguments;
     for (const parameter *p = c->signature->parameters; p; p = p->next, d++) {
         if (strcmp(p->name, name) == 0) {
@@ -97,7 +97,7 @@ const char *string_argument(call *c, const char *name) {
 }
 
 const datum *list_argument(call *c, const char *name) {
-    static const datum empty = {DATUM_LIST};
+    static const datum empty = {.kind = DATUM_LIST};
     const datum *d = argument(c, name);
     if (d->kind != DATUM_LIST) {
         refuse_argument(c, name, "an array");

@@ -40,7 +40,7 @@ static const char *store(writer *w, const tensor *t, const char *identifier) {
     if (known) {
         return known;
     }
-    file_content file = {writer_format(w, "%s.dat", identifier)};
+    file_content file = {.name = writer_format(w, "%s.dat", identifier)};
     const void *key = arena_copy(&w->arena, (const void *)&t, sizeof(void *));
     if (writer_check(w, key ? dat_encode(t, &w->arena, &file) : fail_memory())) {
         writer_check(w, list_push(&w->files, file));

@@ -9,7 +9,7 @@
 
 enum { CALLS_PER_LEVEL = 8, STEP_BYTES = 16 };
 
-status blame_place(reader *r, const scope *s, position at, status code) {
+status fail_at_place(reader *r, const scope *s, position at, status code) {
     if (code == SPRAT_OK || r->located || !s->file) {
         return code;
     }
@@ -168,17 +168,17 @@ static bool gives_attribute(const char *function) {
     return false;
 }
 
-/* Tells without evaluating it. When `patience` runs out, the answer is no. */
-static bool is_attribute(const scope *s, const expression *e, int *patience) {
-    if (--*patience < 0 || e->kind == EXPRESSION_CALL) {
-        return *patience >= 0 && gives_attribute(e->text);
+/* Tells without evaluating it. When `steps_left` runs out, the answer is no. */
+static bool is_attribute(const scope *s, const expression *e, int *steps_left) {
+    if (--*steps_left < 0 || e->kind == EXPRESSION_CALL) {
+        return *steps_left >= 0 && gives_attribute(e->text);
     }
     if (e->kind == EXPRESSION_NAME) {
         const datum *found = find_name(s, e->text);
         return found && !found->level;
     }
     const expression *part = e->first;
-    while (part && is_attribute(s, part, patience)) {
+    while (part && is_attribute(s, part, steps_left)) {
         part = part->next;
     }
     return !part;
@@ -186,9 +186,9 @@ static bool is_attribute(const scope *s, const expression *e, int *patience) {
 
 /* As in Khronos' parser, && and || leave alone an attribute that cannot change the result. */
 static bool is_decided(const scope *s, const expression *e, const datum *left) {
-    enum { PATIENCE = 64 };
+    enum { MOST_STEPS = 64 };
     return left->kind == DATUM_LOGICAL && strcmp(e->text, left->integer ? "or" : "and") == 0 &&
-           is_attribute(s, e->first->next, &(int){PATIENCE});
+           is_attribute(s, e->first->next, &(int){MOST_STEPS});
 }
 
 /* `result` holds the first operand. */
@@ -216,7 +216,7 @@ static OWN_FRAME status evaluate_operator(reader *r, const scope *s, const expre
     }
     TRY(evaluate_expression(r, s, e, result));
     for (size_t i = 0; i < count; i++) {
-        TRY(blame_place(r, s, operators[i]->at, finish_operator(r, s, operators[i], result)));
+        TRY(fail_at_place(r, s, operators[i]->at, finish_operator(r, s, operators[i], result)));
     }
     return SPRAT_OK;
 }
@@ -255,7 +255,7 @@ status evaluate_expression(reader *r, const scope *s, const expression *e, datum
     done = done == SPRAT_OK ? allowance_spend(&r->allowance, STEP_BYTES + text_size) : done;
     done = done == SPRAT_OK ? evaluate_by_kind(r, s, e, result) : done;
     r->depth--;
-    return blame_place(r, s, e->at, done);
+    return fail_at_place(r, s, e->at, done);
 }
 
 /* ---- Statements ---- */
@@ -311,7 +311,7 @@ status run_statements(reader *r, scope *s, const statement *first) {
         datum d;
         TRY(s->names_nodes ? name_nodes(r, s, line->target) : SPRAT_OK);
         TRY(evaluate_expression(r, s, line->source, &d));
-        TRY(blame_place(r, s, line->target->at, assign(r, s, line->target, d)));
+        TRY(fail_at_place(r, s, line->target->at, assign(r, s, line->target, d)));
     }
     return SPRAT_OK;
 }

@@ -201,10 +201,10 @@ static status check_frame(const node_spec *spec, const frame *extra) {
 }
 
 datum load_generic(call *c, const op *o, const expression *e) {
-    frame extra = {o->outputs};
+    frame extra = {.outputs = o->outputs};
     value **inputs = call_new(c, value *, e->count);
     void *attrs = call_allocate(c, 1, o->attrs_size);
-    node_spec spec = {o, attrs, inputs};
+    node_spec spec = {.op = o, .attrs = attrs, .inputs = inputs};
     const datum *d = c->arguments;
     for (const expression *part = e->first; part && attrs && c->b->status == SPRAT_OK;
          part = part->next, d++) {
@@ -283,7 +283,7 @@ void save_generic(writer *w, const node *n) {
     if (core_op_named(n->op->name) != n->op) {
         error_set(n->op == &op_custom ? "a custom operator is code, which no file can hold"
                                       : "this operator has no saved form");
-        writer_check(w, node_blame(n, NULL, SPRAT_ERROR_UNSUPPORTED));
+        writer_check(w, fail_at_node(n, NULL, SPRAT_ERROR_UNSUPPORTED));
         return;
     }
     text arguments = {0};

@@ -16,5 +16,6 @@ void zlib_release(void *context, void *block);
 status gzip_open(const member *packed, gzip_reader **result);
 void gzip_close(gzip_reader *g);
 
-/* The block lasts until the next call. Only a size of 0, the end, vouches for all before it. */
+/* The block lasts until the next call. The checksum has been verified only once a size of 0 marks
+ * the end. */
 status gzip_read(gzip_reader *g, const void **block, size_t *size);

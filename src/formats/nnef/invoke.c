@@ -90,18 +90,18 @@ static status find_builtin(reader *r, const char *name, callee *result) {
     fragment *parsed = NULL;
     const operation *row = find_row(name);
     TRY(row ? parse_builtin(row->definition, &r->arena, &parsed) : SPRAT_OK);
-    *result = (callee){parsed, row, find_core(name)};
+    *result = (callee){.fragment = parsed, .row = row, .core = find_core(name)};
     callee *kept = arena_copy(&r->arena, result, sizeof *result);
     return kept ? map_put(&r->builtins, name, strlen(name), kept) : fail_memory();
 }
 
-/* The file's own definition comes first, except that sprat knows its own operations best. */
+/* A definition in the file overrides a built-in one, except for sprat's own operations. */
 static status find_callee(reader *r, const scope *s, const char *name, callee *result) {
     TRY(find_builtin(r, name, result));
     bool is_builtin = result->row || result->core;
     const fragment *defined = s->file ? find_defined(r, name) : NULL;
     if (defined && !(is_builtin && is_ours(name))) {
-        *result = (callee){defined};
+        *result = (callee){.fragment = defined};
     }
     return defined || is_builtin ? SPRAT_OK : refuse_unknown(r);
 }
@@ -264,7 +264,7 @@ static status call_loader(call *c, int count, const op *core, const expression *
 static status call_bound(reader *r, const callee *target, const char *type, const datum *arguments,
                          datum *result) {
     const fragment *f = target->fragment;
-    call c = {r, .row = target->row, .signature = f, .arguments = arguments, .type = type};
+    call c = {.r = r, .row = target->row, .signature = f, .arguments = arguments, .type = type};
     return target->row && target->row->load
                ? call_loader(&c, f->parameter_count, NULL, NULL, result)
                : call_fragment(r, target, type, arguments, result);
@@ -293,7 +293,7 @@ static status evaluate_arguments(reader *r, const scope *s, const expression *e,
 }
 
 status invoke(reader *r, const scope *s, const expression *e, const datum *leading, datum *result) {
-    static const operation plain_row = {""};
+    static const operation plain_row = {.definition = ""};
     callee target;
     datum *given = NULL;
     TRY(find_callee(r, s, e->text, &target));
@@ -310,7 +310,7 @@ status invoke(reader *r, const scope *s, const expression *e, const datum *leadi
     const char *type = e->type && e->type[0] == '?' ? s->type : e->type;
     datum *bound = NULL;
     if (target.core && !leading) {
-        call c = {r, .row = &plain_row, .arguments = given};
+        call c = {.r = r, .row = &plain_row, .arguments = given};
         done = call_loader(&c, e->count, target.core, e, result);
     } else {
         TRY(target.fragment ? bind(r, &target, given, positional, named, &bound)

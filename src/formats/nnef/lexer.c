@@ -129,7 +129,8 @@ void lexer_advance(lexer *l) {
 lexer lexer_start(source_text source, arena *memory) {
     static const char byte_order_mark[] = "\xEF\xBB\xBF";
     size_t skipped = source.size >= 3 && memcmp(source.data, byte_order_mark, 3) == 0 ? 3 : 0;
-    lexer l = {source, memory, .next = skipped, .line_start = skipped, .line = 1};
+    lexer l = {
+        .source = source, .memory = memory, .next = skipped, .line_start = skipped, .line = 1};
     lexer_advance(&l);
     return l;
 }

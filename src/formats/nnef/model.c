@@ -12,7 +12,8 @@ bool nnef_recognise(const uint8_t *bytes, size_t size) {
     if (is_archive(bytes, size)) {
         return true;
     }
-    lexer l = lexer_start((source_text){"", (const char *)bytes, size}, NULL);
+    lexer l =
+        lexer_start((source_text){.file = "", .data = (const char *)bytes, .size = size}, NULL);
     return lexer_accept(&l, "version") && (l.kind == TOKEN_SCALAR || l.kind == TOKEN_INTEGER);
 }
 
@@ -135,7 +136,7 @@ static status open_ports(reader *r, module *m, const datum *arguments) {
         if (slot_of(m, p->name)) {
             return fail(SPRAT_ERROR_MODEL, "the graph has two inputs named '%s'", p->name);
         }
-        port_slot slot = {arguments ? arguments++ : NULL};
+        port_slot slot = {.argument = arguments ? arguments++ : NULL};
         void *kept = arena_copy(&r->arena, &slot, sizeof slot);
         TRY(kept ? map_put(&m->ports, p->name, strlen(p->name), kept) : fail_memory());
     }
@@ -183,7 +184,7 @@ static status find_inner_model(reader *r, const char *name, module *inner, membe
         member *file = NULL;
         TRY(package_find(outer->package, outer->folder, name, suffixes[i], &file));
         if (file) {
-            nnef_source source = {file->data, file->size};
+            nnef_source source = {.bytes = file->data, .size = file->size};
             TRY(file->nested ? SPRAT_OK : package_open(&source, &r->allowance, &file->nested));
             inner->package = file->nested;
             inner->folder = file->nested->root;
@@ -238,7 +239,7 @@ static status order_inputs(reader *r) {
         value *input = slot_of(r->module, p->name)->input;
         input->name = arena_string(&g->arena, saved_name(&r->names.tensors, p->name));
         TRY(input->name ? SPRAT_OK : fail_memory());
-        ordered[count++] = (port){input->name, input};
+        ordered[count++] = (port){.name = input->name, .value = input};
     }
     if (!ordered) {
         return fail_memory();

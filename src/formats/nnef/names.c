@@ -73,7 +73,7 @@ status read_tract_properties(reader *r) {
     const scope s = {.file = NNEF_GRAPH_FILE};
     datum list;
     TRY(evaluate_expression(r, &s, f->body->source, &list));
-    return blame_place(r, &s, f->body->source->at, add_properties(r, &list));
+    return fail_at_place(r, &s, f->body->source->at, add_properties(r, &list));
 }
 
 static status fill_table(map *table, const datum *list) {
@@ -134,7 +134,7 @@ status read_saved_names(reader *r, const member *file) {
         datum d;
         TRY(evaluate_expression(r, &s, line->source, &d));
         const char *key = line->target->text ? line->target->text : "";
-        TRY(blame_place(r, &s, line->target->at, read_entry(r, key, &d)));
+        TRY(fail_at_place(r, &s, line->target->at, read_entry(r, key, &d)));
     }
     return SPRAT_OK;
 }

@@ -96,7 +96,7 @@ const fragment *body_named(call *c, const datum *name);
 /* The rank of a value, which must be known. */
 int rank_of(call *c, const value *v);
 
-/* Zeroed memory that lasts until the model has been read. NULL fails the call. */
+/* Zeroed memory that lasts until the model has been read. If it gives NULL, the call has failed. */
 void *call_allocate(call *c, size_t count, size_t size);
 #define call_new(c, type, count) ((type *)call_allocate((c), (size_t)(count), sizeof(type)))
 

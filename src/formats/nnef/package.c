@@ -57,8 +57,8 @@ static bool is_listed(const char *name, const char *suffix) {
 
 member member_of_source(const nnef_source *source) {
     bool partly_read = source->file && source->file->size > source->size;
-    return partly_read ? (member){NULL, source->file->size, .file = source->file}
-                       : (member){source->bytes, source->size};
+    return partly_read ? (member){.data = NULL, .size = source->file->size, .file = source->file}
+                       : (member){.data = source->bytes, .size = source->size};
 }
 
 /* ---- Folders ---- */

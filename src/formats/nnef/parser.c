@@ -321,7 +321,7 @@ static statement *parse_statement(parser *p, const char *separator) {
     lexer_expect(&p->l, separator);
     expression *source = parse_expression(p);
     lexer_expect(&p->l, ";");
-    *s = (statement){target, source};
+    *s = (statement){.target = target, .source = source};
     return s;
 }
 
@@ -373,7 +373,7 @@ static parameter *parse_parameters(parser *p, int *count) {
     parameter *first = NULL;
     lexer_expect(&p->l, "(");
     for (parameter **end = &first; going(p) && !lexer_accept(&p->l, ")"); end = &(*end)->next) {
-        parameter item = {parse_name(p)};
+        parameter item = {.name = parse_name(p)};
         if (lexer_accept(&p->l, ":")) {
             parse_type(p, &item);
         }
@@ -389,7 +389,7 @@ static parameter *parse_parameters(parser *p, int *count) {
 }
 
 static fragment parse_head(parser *p) {
-    fragment f = {parse_name(p)};
+    fragment f = {.name = parse_name(p)};
     if (lexer_accept(&p->l, "<")) {
         lexer_expect(&p->l, "?");
         f.default_type = lexer_accept(&p->l, "=") ? parse_name(p) : NULL;
@@ -427,7 +427,7 @@ static void parse_version(parser *p) {
 }
 
 status parse_document(source_text source, arena *memory, document *result) {
-    parser p = {lexer_start(source, memory)};
+    parser p = {.l = lexer_start(source, memory)};
     *result = (document){0};
     parse_version(&p);
     for (extension **end = &result->extensions; lexer_accept(&p.l, "extension");
@@ -435,7 +435,7 @@ status parse_document(source_text source, arena *memory, document *result) {
         const char *name = parse_name(&p);
         p.is_tract = p.is_tract || strncmp(name, "tract_", strlen("tract_")) == 0;
         *end = allocate(&p, sizeof **end);
-        **end = (extension){name, lexer_raw(&p.l)};
+        **end = (extension){.name = name, .argument = lexer_raw(&p.l)};
         lexer_expect(&p.l, ";");
     }
     for (fragment **end = &result->fragments; lexer_accept(&p.l, "fragment"); end = &(*end)->next) {
@@ -455,7 +455,7 @@ status parse_document(source_text source, arena *memory, document *result) {
 
 status parse_statements(source_text source, const char *separator, arena *memory,
                         statement **result) {
-    parser p = {lexer_start(source, memory)};
+    parser p = {.l = lexer_start(source, memory)};
     *result = NULL;
     for (statement **end = result; p.l.kind != TOKEN_END; end = &(*end)->next) {
         *end = parse_statement(&p, separator);
@@ -464,7 +464,7 @@ status parse_statements(source_text source, const char *separator, arena *memory
 }
 
 status parse_lone_expression(source_text source, arena *memory, expression **result) {
-    parser p = {lexer_start(source, memory)};
+    parser p = {.l = lexer_start(source, memory)};
     *result = parse_expression(&p);
     if (p.l.kind != TOKEN_END) {
         lexer_expected(&p.l, "the end of the expression");
@@ -473,9 +473,12 @@ status parse_lone_expression(source_text source, arena *memory, expression **res
 }
 
 status parse_builtin(const char *definition, arena *memory, fragment **result) {
-    static parameter sole_result = {"result"};
+    static parameter sole_result = {.name = "result"};
     static expression sole_target = {EXPRESSION_NAME, .text = "result"};
-    parser p = {lexer_start((source_text){definition, definition, strlen(definition)}, memory)};
+    parser p = {
+        .l = lexer_start(
+            (source_text){.file = definition, .data = definition, .size = strlen(definition)},
+            memory)};
     fragment f = parse_head(&p);
     if (lexer_accept(&p.l, "->")) {
         f.results = parse_parameters(&p, &f.result_count);
@@ -484,7 +487,7 @@ status parse_builtin(const char *definition, arena *memory, fragment **result) {
         f.results = &sole_result;
         f.result_count = 1;
         f.body = allocate(&p, sizeof *f.body);
-        *f.body = (statement){&sole_target, parse_expression(&p)};
+        *f.body = (statement){.target = &sole_target, .source = parse_expression(&p)};
     }
     if (p.l.kind != TOKEN_END) {
         lexer_expected(&p.l, "the end of the definition");

@@ -43,23 +43,24 @@ static status read_bits(reader *r, const expression *entry, int64_t *bits) {
     datum given = datum_integer(0);
     TRY(entry_argument(r, entry, "bits", &given));
     if (!datum_whole(&given, bits) || *bits < 1 || *bits > 32) {
-        return blame_place(r, &quant_scope, entry->at,
-                           fail(SPRAT_ERROR_MODEL, "'bits' must be from 1 to 32"));
+        return fail_at_place(r, &quant_scope, entry->at,
+                             fail(SPRAT_ERROR_MODEL, "'bits' must be from 1 to 32"));
     }
     return SPRAT_OK;
 }
 
 static status read_coding(reader *r, const expression *entry, quantised_type_parameters *result) {
     datum flags[2] = {datum_string(""), datum_logical(false)};
-    *result = (quantised_type_parameters){datum_string(""), datum_string("")};
+    *result = (quantised_type_parameters){.zero = datum_string(""), .scale = datum_string("")};
     TRY(entry_argument(r, entry, "zero_point", &result->zero));
     TRY(entry_argument(r, entry, "scale", &result->scale));
     TRY(entry_argument(r, entry, "signed", &flags[0]));
     TRY(entry_argument(r, entry, "symmetric", &flags[1]));
     if (result->zero.kind == DATUM_STRING || result->scale.kind == DATUM_STRING ||
         flags[0].kind != DATUM_LOGICAL || flags[1].kind != DATUM_LOGICAL) {
-        return blame_place(r, &quant_scope, entry->at,
-                           fail(SPRAT_ERROR_MODEL, "expected zero_point, scale, bits and signed"));
+        return fail_at_place(
+            r, &quant_scope, entry->at,
+            fail(SPRAT_ERROR_MODEL, "expected zero_point, scale, bits and signed"));
     }
     result->is_signed = flags[0].integer;
     result->symmetric = flags[1].integer;
@@ -156,7 +157,7 @@ static status apply_coding(reader *r, const quantised_type_parameters *c, datum 
     zero = emit_reshape_to(b, datum_value(at, &c->zero, type), (int64_t[]){-1}, axes != 0);
     scale = emit_expand(b, scale, emit_shape(b, zero));
     zero = emit_expand(b, zero, emit_shape(b, scale));
-    quantize_attrs attrs = {axes ? __builtin_ctz(axes) : 0, 0, type};
+    quantize_attrs attrs = {.axis = axes ? __builtin_ctz(axes) : 0, .block = 0, .to = type};
     value *codes = datum_value(at, d, SPRAT_NONE);
     if (dtype_is_float(codes->fact.type)) {
         codes = emit(b, &op_quantize, &attrs, INPUTS(emit_cast(b, codes, SPRAT_F32), scale, zero));
@@ -204,9 +205,9 @@ status apply_quantisation(reader *r, const char *name, datum *d) {
         d->codes = NULL;
     }
     datum given = *d;
-    return entry
-               ? blame_place(r, &quant_scope, entry->at, invoke(r, &quant_scope, entry, &given, d))
-               : SPRAT_OK;
+    return entry ? fail_at_place(r, &quant_scope, entry->at,
+                                 invoke(r, &quant_scope, entry, &given, d))
+                 : SPRAT_OK;
 }
 
 /* ---- tract's types ---- */

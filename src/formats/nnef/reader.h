@@ -119,7 +119,7 @@ typedef struct reader {
 } reader;
 
 static inline source_text text_of(const member *m, const char *name) {
-    return (source_text){name, (const char *)m->data, m->size};
+    return (source_text){.file = name, .data = (const char *)m->data, .size = m->size};
 }
 
 /* ---- datum.c ---- */
@@ -168,7 +168,7 @@ status run_statements(reader *r, scope *s, const statement *first);
 status scope_assign(reader *r, scope *s, const char *name, datum d);
 
 /* Puts the place in front of the message, unless an inner place is there. */
-status blame_place(reader *r, const scope *s, position at, status code);
+status fail_at_place(reader *r, const scope *s, position at, status code);
 
 /* ---- operators.c ---- */
 

@@ -19,7 +19,8 @@ static status read_layout(const json_t *entry, size_t data_size, sprat_tensor *r
         !json_is_integer(json_array_get(range, 0)) || !json_is_integer(json_array_get(range, 1))) {
         return fail(SPRAT_ERROR_MODEL, "it needs a dtype, a shape and two data_offsets");
     }
-    *result = (sprat_tensor){SPRAT_BF16, (int)json_array_size(sizes), shape};
+    *result =
+        (sprat_tensor){.dtype = SPRAT_BF16, .rank = (int)json_array_size(sizes), .shape = shape};
     TRY(strcmp(type, "BF16") == 0 ? SPRAT_OK : tract_type_named(type, &result->dtype));
     for (int axis = 0; axis < result->rank; axis++) {
         shape[axis] = json_integer_value(json_array_get(sizes, (size_t)axis));

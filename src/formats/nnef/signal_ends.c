@@ -21,12 +21,14 @@ typedef struct signal_end {
 
 void note_signal_end(call *c, value *v, value *frames) {
     if (c->level == &c->r->top) {
-        builder_check(c->b, list_push(&c->r->signal_ends, (noted_end){v, frames, NULL}));
+        builder_check(c->b, list_push(&c->r->signal_ends,
+                                      (noted_end){.value = v, .frames = frames, .like = NULL}));
     }
 }
 
 void note_same_end(call *c, value *v, value *like) {
-    builder_check(c->b, list_push(&c->r->signal_ends, (noted_end){v, NULL, like}));
+    builder_check(
+        c->b, list_push(&c->r->signal_ends, (noted_end){.value = v, .frames = NULL, .like = like}));
 }
 
 static signal_end after_window(builder *b, signal_end end, int64_t extent, int64_t stride) {
@@ -72,7 +74,7 @@ static signal_end through(builder *b, const node *n, int input, int output, sign
     return n->op == &op_slice && input == 0 ? through_slice(b, n, end) : (signal_end){0};
 }
 
-/* Streams that meet have one length, so any of them tells it. */
+/* The streams that enter one operator have the same length, so any of them gives it. */
 static void follow(reader *r, signal_end *ends, const noted_end **noted) {
     const node *last = r->graph->last;
     for (const node *n = r->graph->first; n; n = n == last ? NULL : n->next) {

@@ -78,7 +78,8 @@ status symbol_bind(reader *r, dim declared, datum holder, int axis) {
     if (!linear || map_get(&r->module->symbols, name, strlen(name))) {
         return SPRAT_OK;
     }
-    symbol_source source = {holder, axis, slope.value, offset.value};
+    symbol_source source = {
+        .tensor = holder, .axis = axis, .slope = slope.value, .offset = offset.value};
     void *kept = arena_copy(&r->arena, &source, sizeof source);
     return kept ? map_put(&r->module->symbols, name, strlen(name), kept) : fail_memory();
 }

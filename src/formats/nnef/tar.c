@@ -101,8 +101,9 @@ static status place_member(tar *t, member *m) {
         m->size > (size_t)archive_filter_bytes(t->archive, 0) - start) {
         return fail_archive(t);
     }
-    *m = t->file.data ? (member){t->file.data + start, m->size}
-                      : (member){NULL, m->size, .file = t->file.file, .offset = start};
+    *m = t->file.data
+             ? (member){.data = t->file.data + start, .size = m->size}
+             : (member){.data = NULL, .size = m->size, .file = t->file.file, .offset = start};
     return SPRAT_OK;
 }
 
@@ -244,7 +245,7 @@ status tar_read(package *p, const nnef_source *source) {
     if (!previous) {
         return fail_memory();
     }
-    tar t = {p, member_of_source(source), archive_read_new()};
+    tar t = {.package = p, .file = member_of_source(source), .archive = archive_read_new()};
     status read =
         t.archive ? read_entries(&t, is_gzip(source->bytes, source->size)) : fail_memory();
     archive_read_free(t.archive);

@@ -51,12 +51,12 @@ static status put_zeros(outlet *o, size_t size) {
 }
 
 static status put_file(outlet *o, const file_content *file) {
-    tar_header h = {"",
-                    "0000644",
-                    "0000000",
-                    "0000000",
-                    "",
-                    "00000000000",
+    tar_header h = {.name = "",
+                    .mode = "0000644",
+                    .owner = "0000000",
+                    .group = "0000000",
+                    .size = "",
+                    .time = "00000000000",
                     .kind = '0',
                     .magic = "ustar",
                     .version = {'0', '0'}};
@@ -92,7 +92,9 @@ status tar_write(int descriptor, bool gzip, const file_content *files, size_t co
     if (!o) {
         return fail_memory();
     }
-    *o = (outlet){descriptor, gzip, {.zalloc = zlib_allocate, .zfree = zlib_release}};
+    *o = (outlet){.descriptor = descriptor,
+                  .gzip = gzip,
+                  .stream = {.zalloc = zlib_allocate, .zfree = zlib_release}};
     bool ready = !gzip || deflateInit2(&o->stream, Z_BEST_SPEED, Z_DEFLATED, MAX_WBITS + GZIP_ONLY,
                                        USUAL_MEMORY_LEVEL, Z_DEFAULT_STRATEGY) == Z_OK;
     status written = ready ? put_files(o, files, count) : fail_memory();

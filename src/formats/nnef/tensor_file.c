@@ -194,7 +194,9 @@ static status decode(member *m) {
                     h.minor);
     }
     TRY(lies_as_stored(&h) ? SPRAT_OK : member_load(m));
-    payload p = {m->data ? m->data + sizeof h : NULL, m->size - sizeof h, (int)h.rank};
+    payload p = {.data = m->data ? m->data + sizeof h : NULL,
+                 .size = m->size - sizeof h,
+                 .rank = (int)h.rank};
     m->digest = content_digest(0, &h, sizeof h);
     /* Items that lie as stored are digested as they are read. */
     m->digest = lies_as_stored(&h) ? m->digest : content_digest(m->digest, p.data, p.size);

@@ -156,8 +156,8 @@ static const char *names_text(writer *w, const graph *g) {
 
 status nnef_write(const graph *g, const char *path) {
     writer w = {0};
-    writer_check(&w, list_push(&w.files, (file_content){NNEF_GRAPH_FILE}));
-    writer_check(&w, list_push(&w.files, (file_content){NNEF_NAMES_FILE}));
+    writer_check(&w, list_push(&w.files, (file_content){.name = NNEF_GRAPH_FILE}));
+    writer_check(&w, list_push(&w.files, (file_content){.name = NNEF_NAMES_FILE}));
     const char *document = document_text(&w, g);
     if (w.status == SPRAT_OK) {
         w.files.items[0].head = (sprat_string){document, strlen(document)};

@@ -56,7 +56,7 @@ static int compare_names(const void *first, const void *second) {
 }
 
 attribute *find_attribute(const onnx_node_source *source, span name) {
-    attribute key = {name};
+    attribute key = {.name = name};
     return bsearch(&key, source->attributes, source->attribute_count, sizeof key, compare_names);
 }
 
@@ -76,7 +76,7 @@ static bool follow_reference(const onnx_node_source *call, span reference, attri
 status read_attributes(onnx_node_source *source) {
     const scope *s = source->scope;
     for (span rest = source->message, message; wire_next(&rest, NODE_ATTRIBUTE, &message);) {
-        attribute a = {wire_bytes(message, ATTRIBUTE_NAME), message, .home = s};
+        attribute a = {.name = wire_bytes(message, ATTRIBUTE_NAME), .message = message, .home = s};
         span reference = wire_bytes(message, ATTRIBUTE_REFERENCE);
         if (reference.size > 0) {
             if (!s->call) {
@@ -255,8 +255,9 @@ static dtype element_type(const attribute *a) {
 }
 
 static wire_numbers numbers_of(const attribute *a) {
-    return (wire_numbers){a->message, a->field,
-                          element_type(a) == SPRAT_F32 ? WIRE_FIXED32 : WIRE_VARINT};
+    return (wire_numbers){.rest = a->message,
+                          .number = a->field,
+                          .type = element_type(a) == SPRAT_F32 ? WIRE_FIXED32 : WIRE_VARINT};
 }
 
 static bool is_list(const attribute *a) {

@@ -165,7 +165,7 @@ value **body_import(onnx_node *n, level *at, const char *name, value *const *inp
         return NULL;
     }
     span message = wire_bytes(a->message, ATTRIBUTE_GRAPH);
-    scope s = {a->home->r, at, .outer = a->home, .call = a->home->call};
+    scope s = {.r = a->home->r, .level = at, .outer = a->home, .call = a->home->call};
     status result = import_graph(&s, message, inputs, input_count);
     if (result == SPRAT_OK) {
         result = find_outputs(&s, message, outputs, output_count);

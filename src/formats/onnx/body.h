@@ -21,7 +21,8 @@ typedef struct level {
 /* Where the node itself is. */
 level *onnx_level(const onnx_node *n);
 
-/* Zeroed memory that lasts until the model has been read. NULL fails the builder. */
+/* Zeroed memory that lasts until the model has been read. If it gives NULL, the builder has failed.
+ */
 void *onnx_allocate(onnx_node *n, size_t count, size_t size);
 #define onnx_new(n, type, count) ((type *)onnx_allocate((n), (size_t)(count), sizeof(type)))
 

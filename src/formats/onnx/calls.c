@@ -32,7 +32,7 @@ void import_function_call(onnx_node *n) {
             return;
         }
     }
-    scope s = {caller->r, caller->level, .call = n->source};
+    scope s = {.r = caller->r, .level = caller->level, .call = n->source};
     builder_check(n->b, expand(n, f, &s));
     map_free(&s.values);
 }
@@ -53,12 +53,12 @@ void import_custom_call(onnx_node *n) {
     for (size_t i = 0; i < count && n->b->status == SPRAT_OK; i++) {
         values[i] = import_attribute(n, &n->source->attributes[i], &names[i]);
     }
-    custom_spec spec = {n->source->meaning->custom,
-                        n->in,
-                        n->input_count,
-                        names,
-                        values,
-                        (int)count,
-                        n->output_count};
+    custom_spec spec = {.custom = n->source->meaning->custom,
+                        .inputs = n->in,
+                        .input_count = n->input_count,
+                        .attribute_names = names,
+                        .attribute_values = values,
+                        .attribute_count = (int)count,
+                        .output_count = n->output_count};
     emit_custom(n->b, &spec, n->out);
 }

@@ -131,8 +131,9 @@ static status read_checked(const onnx_source *source, span model, graph **result
     level top = {0};
     TRY(graph_create(NULL, &top.b.graph));
 
-    reader r = {source, .allowance = allowance_for(source->file ? source->file->size : model.size)};
-    scope s = {&r, &top, .public_names = true};
+    reader r = {.source = source,
+                .allowance = allowance_for(source->file ? source->file->size : model.size)};
+    scope s = {.r = &r, .level = &top, .public_names = true};
     status read = read_model(&s, model);
     map_free(&s.values);
     forget_tensors(&r);

@@ -150,7 +150,7 @@ static const char *name_node(const scope *s, span message) {
                   : span_copy(lasting, name);
 }
 
-/* The builder blames the core node, which has this one's name; one mention is enough. */
+/* The builder's message already names the core node, which has the same name as this one. */
 static status blame(const onnx_node *n, status code) {
     const char *name = n->b->name;
     const char *message = error_message();
@@ -187,7 +187,12 @@ status import_node(scope *s, span message) {
         return fail_memory();
     }
     value **in = (value **)(block + attributes);
-    onnx_node_source source = {s, message, m, block, 0, (bool *)(in + ports)};
+    onnx_node_source source = {.scope = s,
+                               .message = message,
+                               .meaning = m,
+                               .attributes = block,
+                               .attribute_count = 0,
+                               .wanted = (bool *)(in + ports)};
     onnx_node n = {.b = &s->level->b,
                    .op_type = m->name,
                    .opset = m->opset,

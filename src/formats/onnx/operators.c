@@ -49,8 +49,9 @@ static status remember(reader *r, map *m, span key, void *item) {
 }
 
 static status read_function(reader *r, span message) {
-    identity id = {domain_of(message, FUNCTION_DOMAIN), wire_bytes(message, FUNCTION_NAME),
-                   wire_bytes(message, FUNCTION_OVERLOAD)};
+    identity id = {.domain = domain_of(message, FUNCTION_DOMAIN),
+                   .name = wire_bytes(message, FUNCTION_NAME),
+                   .overload = wire_bytes(message, FUNCTION_OVERLOAD)};
     span key = operator_key(r, &id, 0);
     if (span_get(&r->functions, key)) {
         return fail(SPRAT_ERROR_MODEL, "function '%.*s' is defined twice", SPAN_TEXT(id.name));
@@ -133,8 +134,9 @@ value *onnx_apply_fused(onnx_node *n, const char *op_type, const char *prefix, v
 }
 
 static identity identify(span node_message) {
-    return (identity){domain_of(node_message, NODE_DOMAIN), wire_bytes(node_message, NODE_OP_TYPE),
-                      wire_bytes(node_message, NODE_OVERLOAD)};
+    return (identity){.domain = domain_of(node_message, NODE_DOMAIN),
+                      .name = wire_bytes(node_message, NODE_OP_TYPE),
+                      .overload = wire_bytes(node_message, NODE_OVERLOAD)};
 }
 
 status find_meaning(reader *r, const function *within, span node_message, meaning **result) {
@@ -226,7 +228,7 @@ static status survey_all(operator_check *s, span graph_message) {
 }
 
 status survey_operators(reader *r, span graph_message) {
-    operator_check s = {r};
+    operator_check s = {.r = r};
     status result = survey_all(&s, graph_message);
     mem_free((void *)s.pending.items);
     text_free(&s.missing);

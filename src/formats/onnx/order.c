@@ -127,7 +127,7 @@ static status import_from(ordering *o, listed_node *first) {
 
 status import_nodes(scope *s, span message, int field_number) {
     TRY(limit_depth(s->r->depth, 1, "subgraphs and functions"));
-    ordering o = {s, .count = wire_count(message, field_number)};
+    ordering o = {.scope = s, .count = wire_count(message, field_number)};
     o.entries = mem_calloc(o.count, sizeof(listed_node));
     if (!o.entries) {
         return fail_memory();

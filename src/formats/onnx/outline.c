@@ -114,7 +114,7 @@ static status copy_message(outliner *o, onnx_part k, size_t at, size_t end, int 
 }
 
 status onnx_outline(const input_file *file, uint8_t **bytes, size_t *size) {
-    outliner o = {file};
+    outliner o = {.file = file};
     status copied = copy_message(&o, PART_MODEL, 0, file->size, 0);
     if (copied != SPRAT_OK) {
         mem_free(o.copy.items);

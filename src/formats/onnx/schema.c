@@ -2,12 +2,12 @@
 
 // clang-format off
 #define RULES(...) (const wire_rule[]){__VA_ARGS__, {0}}
-#define INTEGER(number) {number, WIRE_VARINT}
-#define BYTES(number) {number, WIRE_BYTES}
-#define NUMBERS(number, type) {number, type, WIRE_PACKABLE}
-#define MESSAGES(number, schema) {number, WIRE_BYTES, WIRE_PLAIN, &(schema)}
-#define MESSAGE(number, schema) {number, WIRE_BYTES, WIRE_SINGLE, &(schema)}
-#define CHOICE(number, schema) {number, WIRE_BYTES, WIRE_CHOICE, &(schema)}
+#define INTEGER(n) {.number = (n), .type = WIRE_VARINT}
+#define BYTES(n) {.number = (n), .type = WIRE_BYTES}
+#define NUMBERS(n, wire) {.number = (n), .type = (wire), .form = WIRE_PACKABLE}
+#define MESSAGES(n, s) {.number = (n), .type = WIRE_BYTES, .form = WIRE_PLAIN, .message = &(s)}
+#define MESSAGE(n, s) {.number = (n), .type = WIRE_BYTES, .form = WIRE_SINGLE, .message = &(s)}
+#define CHOICE(n, s) {.number = (n), .type = WIRE_BYTES, .form = WIRE_CHOICE, .message = &(s)}
 // clang-format on
 
 static const wire_schema graph_schema;
@@ -31,8 +31,9 @@ static const wire_schema sparse_schema = {"a sparse tensor",
                                                 MESSAGE(SPARSE_INDICES, tensor_schema),
                                                 NUMBERS(SPARSE_DIMS, WIRE_VARINT))};
 
-static const wire_schema dim_schema = {"a dimension", RULES({DIM_VALUE, WIRE_VARINT, WIRE_CHOICE},
-                                                            {DIM_NAME, WIRE_BYTES, WIRE_CHOICE})};
+static const wire_schema dim_schema = {
+    "a dimension", RULES({.number = DIM_VALUE, .type = WIRE_VARINT, .form = WIRE_CHOICE},
+                         {.number = DIM_NAME, .type = WIRE_BYTES, .form = WIRE_CHOICE})};
 
 static const wire_schema shape_schema = {"a shape", RULES(MESSAGES(SHAPE_DIM, dim_schema))};
 
@@ -56,8 +57,8 @@ static const wire_schema value_schema = {
 
 static const wire_schema attribute_schema = {
     "an attribute",
-    RULES(BYTES(ATTRIBUTE_NAME), {ATTRIBUTE_FLOAT, WIRE_FIXED32}, INTEGER(ATTRIBUTE_INT),
-          BYTES(ATTRIBUTE_STRING), MESSAGE(ATTRIBUTE_TENSOR, tensor_schema),
+    RULES(BYTES(ATTRIBUTE_NAME), {.number = ATTRIBUTE_FLOAT, .type = WIRE_FIXED32},
+          INTEGER(ATTRIBUTE_INT), BYTES(ATTRIBUTE_STRING), MESSAGE(ATTRIBUTE_TENSOR, tensor_schema),
           MESSAGE(ATTRIBUTE_GRAPH, graph_schema), NUMBERS(ATTRIBUTE_FLOATS, WIRE_FIXED32),
           NUMBERS(ATTRIBUTE_INTS, WIRE_VARINT), BYTES(ATTRIBUTE_STRINGS),
           MESSAGE(ATTRIBUTE_TYPE, type_schema), INTEGER(ATTRIBUTE_KIND), BYTES(ATTRIBUTE_REFERENCE),

@@ -20,7 +20,7 @@ typedef struct known_tensor {
 } known_tensor;
 
 static status read_dims(span message, int field_number, tensor_header *h) {
-    wire_numbers dims = {message, field_number, WIRE_VARINT};
+    wire_numbers dims = {.rest = message, .number = field_number, .type = WIRE_VARINT};
     h->rank = 0;
     for (uint64_t size = 0; wire_next_number(&dims, &size);) {
         if (h->rank == MAX_RANK) {
@@ -102,16 +102,16 @@ static status read_raw(reader *r, span message, const tensor_header *h, tensor *
 static wire_numbers numbers_of(span message, dtype type) {
     switch (type) {
     case SPRAT_F32:
-        return (wire_numbers){message, TENSOR_FLOATS, WIRE_FIXED32};
+        return (wire_numbers){.rest = message, .number = TENSOR_FLOATS, .type = WIRE_FIXED32};
     case SPRAT_F64:
-        return (wire_numbers){message, TENSOR_DOUBLES, WIRE_FIXED64};
+        return (wire_numbers){.rest = message, .number = TENSOR_DOUBLES, .type = WIRE_FIXED64};
     case SPRAT_I64:
-        return (wire_numbers){message, TENSOR_INT64S, WIRE_VARINT};
+        return (wire_numbers){.rest = message, .number = TENSOR_INT64S, .type = WIRE_VARINT};
     case SPRAT_U32:
     case SPRAT_U64:
-        return (wire_numbers){message, TENSOR_UINT64S, WIRE_VARINT};
+        return (wire_numbers){.rest = message, .number = TENSOR_UINT64S, .type = WIRE_VARINT};
     default:
-        return (wire_numbers){message, TENSOR_INT32S, WIRE_VARINT};
+        return (wire_numbers){.rest = message, .number = TENSOR_INT32S, .type = WIRE_VARINT};
     }
 }
 

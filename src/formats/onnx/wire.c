@@ -53,7 +53,7 @@ ALWAYS_INLINE bool take_field(span *rest, wire_field *field) {
     if (!take_varint(rest, &key) || key >> 3 == 0 || key > UINT32_MAX) {
         return false;
     }
-    *field = (wire_field){(int)(key >> 3), (wire_type)(key & 7)};
+    *field = (wire_field){.number = (int)(key >> 3), .type = (wire_type)(key & 7)};
     if (field->type != WIRE_BYTES) {
         return take_number(rest, field->type, &field->bits);
     }

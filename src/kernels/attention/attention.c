@@ -151,7 +151,7 @@ static void attend_strip(const attention_head *h, const attention_row *rows, int
     attention_head compact = compact_head(h, space, begin, end);
     uint64_t doubtful = KERNELS_FOR(attention_kernels, space->isa)
                             ->attend(&compact, rows, count, space, begin, end);
-    /* A hidden value may have spoilt the sums, since 0 times infinity is NaN. */
+    /* A masked key's value may have made the sums NaN, since 0 times infinity is NaN. */
     for (; doubtful; doubtful &= doubtful - 1) {
         attend_in_place(&compact, &rows[__builtin_ctzll(doubtful)], space);
     }

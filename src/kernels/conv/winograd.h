@@ -27,9 +27,12 @@ typedef struct winograd_shape {
 
 static inline winograd_shape winograd_shape_of(winograd_scheme scheme) {
     static const winograd_shape shapes[] = {
-        [WINOGRAD_2X2_3X3] = {2, 3, 4, true}, [WINOGRAD_4X4_3X3] = {4, 3, 6, true},
-        [WINOGRAD_2X2_5X5] = {2, 5, 6, true}, [WINOGRAD_4_3] = {4, 3, 6, false},
-        [WINOGRAD_4_4] = {4, 4, 7, false},    [WINOGRAD_4_5] = {4, 5, 8, false},
+        [WINOGRAD_2X2_3X3] = {.outputs = 2, .taps = 3, .points = 4, .square = true},
+        [WINOGRAD_4X4_3X3] = {.outputs = 4, .taps = 3, .points = 6, .square = true},
+        [WINOGRAD_2X2_5X5] = {.outputs = 2, .taps = 5, .points = 6, .square = true},
+        [WINOGRAD_4_3] = {.outputs = 4, .taps = 3, .points = 6, .square = false},
+        [WINOGRAD_4_4] = {.outputs = 4, .taps = 4, .points = 7, .square = false},
+        [WINOGRAD_4_5] = {.outputs = 4, .taps = 5, .points = 8, .square = false},
     };
     return shapes[scheme];
 }
@@ -61,7 +64,7 @@ typedef struct winograd_output {
 } winograd_output;
 
 /* Finds the outputs of a strip that the transforms would not compute accurately: those of a tile
- * whose inputs are not finite, or are much louder than the output's own window. */
+ * whose inputs are not finite, or have far more energy than the output's own window. */
 typedef struct winograd_guard {
     winograd_shape shape;
     const float *x;

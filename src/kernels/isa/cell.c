@@ -79,10 +79,12 @@ ALWAYS_INLINE vf gru_state(units u) {
 ALWAYS_INLINE void update_units(const cell *c, const cell_row *row, cell_kind kind, bool usual) {
     /* Two loops keep each chain of dependent instructions short enough to overlap the next. */
     for (int64_t i = 0; kind == CELL_LSTM && i < c->size; i += LANES) {
-        update_memory((units){c, row, i, min_i64(LANES, c->size - i), usual});
+        update_memory((units){
+            .c = c, .row = row, .first = i, .count = min_i64(LANES, c->size - i), .usual = usual});
     }
     for (int64_t i = 0; i < c->size; i += LANES) {
-        units u = {c, row, i, min_i64(LANES, c->size - i), usual};
+        units u = {
+            .c = c, .row = row, .first = i, .count = min_i64(LANES, c->size - i), .usual = usual};
         vf state = kind == CELL_LSTM  ? lstm_state(u)
                    : kind == CELL_GRU ? gru_state(u)
                                       : activate(u, CELL_GATE, sum(u, 0));
@@ -109,7 +111,8 @@ static void update(const cell *c, const cell_row *row) {
 
 static void reset_state(const cell *c, const cell_row *row) {
     for (int64_t i = 0; i < c->size; i += LANES) {
-        units u = {c, row, i, min_i64(LANES, c->size - i), false};
+        units u = {
+            .c = c, .row = row, .first = i, .count = min_i64(LANES, c->size - i), .usual = false};
         store(u, row->out, activate(u, CELL_GATE, sum(u, 1)) * load(u, row->state, 0));
     }
 }

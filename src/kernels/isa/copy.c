@@ -251,7 +251,11 @@ static void block(void *to, const void *from, const copy_block *given) {
         return;
     }
     if (b.columns < SHORT_ROW && b.rows > b.columns && (b.columns == 1 || unit < CACHE_LINE)) {
-        b = (copy_block){b.unit, b.columns, b.rows, {b.to[1], b.to[0]}, {b.from[1], b.from[0]}};
+        b = (copy_block){.unit = b.unit,
+                         .rows = b.columns,
+                         .columns = b.rows,
+                         .to = {b.to[1], b.to[0]},
+                         .from = {b.from[1], b.from[0]}};
         transposes = false;
     }
     /* A few columns at a time, so that the lines that they read stay in the cache. */

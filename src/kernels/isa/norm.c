@@ -275,8 +275,8 @@ static void layer_norm(const norm_rows *job, int64_t begin, int64_t end) {
         const float *x = job->from + offset;
         if (job->residual) {
             ISA_NAME(binary_kernels)
-                .f32(BINARY_ADD, job->sum + offset, (operand){x}, (operand){job->residual + offset},
-                     rows * length);
+                .f32(BINARY_ADD, job->sum + offset, (operand){.data = x},
+                     (operand){.data = job->residual + offset}, rows * length);
             x = job->sum + offset;
         }
         float means[BATCH_ROWS], squares[BATCH_ROWS], factors[BATCH_ROWS];

@@ -30,7 +30,7 @@ ALWAYS_INLINE uint32_t opaque_bits(uint32_t bits) {
     return bits;
 }
 
-/* Or each instruction that uses a vector would load it again. */
+/* Keeps the vector in a register. Otherwise each instruction that uses it would load it again. */
 ALWAYS_INLINE vf load_once(const float *from) {
     vf item = vf_load(from);
 #if defined(SPRAT_AVX512) || defined(SPRAT_AVX2)

@@ -159,7 +159,8 @@ ALWAYS_INLINE void blend_vectors(char *to, sample_rows from, const row_blend *b,
     }
 }
 
-/* Hardware loses track of so many rows, so this fetches what output row y + ahead adds. */
+/* The hardware prefetcher cannot follow so many rows, so this fetches the new inputs of output row
+ * y + ahead. */
 ALWAYS_INLINE void prefetch_new_rows(sample_rows from, const row_blend *b, int64_t y, int64_t ahead,
                                      int64_t x, formats f) {
     size_t size = f.from_bytes ? 1 : sizeof(float);
@@ -235,10 +236,14 @@ static uint8_t sign_flip(const sample_rows *to, const sample_rows *from) {
 static void blend(const sample_rows *to, const sample_rows *from, const row_blend *b, int64_t rows,
                   int64_t width) {
     if (from->format != SAMPLES_F32) {
-        blend_as(*to, *from, b, rows, width, (formats){true, false, sign_flip(to, from)});
+        blend_as(*to, *from, b, rows, width,
+                 (formats){.from_bytes = true, .to_bytes = false, .flip = sign_flip(to, from)});
     } else if (to->format != SAMPLES_F32) {
         blend_as(*to, *from, b, rows, width,
-                 (formats){false, true, sign_flip(to, from), pull_of(to)});
+                 (formats){.from_bytes = false,
+                           .to_bytes = true,
+                           .flip = sign_flip(to, from),
+                           .pull = pull_of(to)});
     } else {
         blend_as(*to, *from, b, rows, width, (formats){0});
     }
@@ -262,10 +267,14 @@ ALWAYS_INLINE void convert_as(sample_rows to, sample_rows from, int64_t rows, in
 
 static void convert(const sample_rows *to, const sample_rows *from, int64_t rows, int64_t width) {
     if (from->format != SAMPLES_F32) {
-        convert_as(*to, *from, rows, width, (formats){true, false, sign_flip(to, from)});
+        convert_as(*to, *from, rows, width,
+                   (formats){.from_bytes = true, .to_bytes = false, .flip = sign_flip(to, from)});
     } else if (to->format != SAMPLES_F32) {
         convert_as(*to, *from, rows, width,
-                   (formats){false, true, sign_flip(to, from), pull_of(to)});
+                   (formats){.from_bytes = false,
+                             .to_bytes = true,
+                             .flip = sign_flip(to, from),
+                             .pull = pull_of(to)});
     } else {
         convert_as(*to, *from, rows, width, (formats){0});
     }

@@ -32,7 +32,7 @@ ALWAYS_INLINE vf lowest_bit(vf magnitude) {
 /* Only the lanes of `counted` are counted, so the others may repeat weights. */
 ALWAYS_INLINE void add_weights(lane_statistics *t, vf x, vi counted) {
     vf magnitude = vf_abs(x);
-    vi zero = (vi)magnitude == 0; /* by its bits, so that a denormal is none */
+    vi zero = (vi)magnitude == 0; /* compared as bits, so that a denormal does not count as zero */
     vf unit = vf_select(zero, vf_splat(INFINITY), lowest_bit(magnitude));
     t->least = vf_min(x, t->least);
     t->greatest = vf_max(x, t->greatest);

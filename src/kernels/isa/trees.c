@@ -44,13 +44,14 @@ static int64_t walk_once(const walk_node *nodes, const uint32_t *keys, walk_lane
         }
 #pragma GCC unroll 16
         for (int j = 0; j < WALK_GROUP; j++) {
-            walk_lane lane = {(uint32_t)at[j], group[j].keys, group[j].result};
+            walk_lane lane = {
+                .node = (uint32_t)at[j], .keys = group[j].keys, .result = group[j].result};
             payloads[lane.result] = nodes[at[j]].low;
             *kept = lane;
             kept += nodes[at[j]].count != 0;
         }
     }
-    /* The copies of the last lane share its fate. */
+    /* Lanes past the end are copies of the last one, and finish when it does. */
     int64_t copies = round_up(count, WALK_GROUP) - count, left = kept - lanes;
     return left > copies && copies > 0 && kept[-1].result == kept[-2].result ? left - copies : left;
 }

@@ -76,7 +76,7 @@ typedef struct row_block {
 } row_block;
 
 ALWAYS_INLINE void map_vectors(unary_kind kind, const unary_function *function, row_block b) {
-    unary_function f = {kind, function->alpha, function->beta};
+    unary_function f = {.kind = kind, .alpha = function->alpha, .beta = function->beta};
     for (int64_t r = 0; r < b.rows; r++) {
         float *to = b.to + r * b.to_pitch;
         const float *from = b.from + r * b.from_pitch;
@@ -172,7 +172,12 @@ static void apply(const unary_function *f, float *to, int64_t to_pitch, const fl
     if (switches) {
         set_flushes_denormals(false);
     }
-    map_block(f, (row_block){to, from, to_pitch, from_pitch, rows, columns});
+    map_block(f, (row_block){.to = to,
+                             .from = from,
+                             .to_pitch = to_pitch,
+                             .from_pitch = from_pitch,
+                             .rows = rows,
+                             .columns = columns});
     if (switches) {
         set_flushes_denormals(true);
     }

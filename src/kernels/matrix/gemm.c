@@ -474,6 +474,8 @@ void gemm_part_run(const gemm *g, gemm_part part, void *scratch, bool same_rows)
 
 void gemm_block(const gemm *g, int64_t row_begin, int64_t row_end, int64_t column_begin,
                 int64_t column_end, void *scratch) {
+    ASSERT(0 <= row_begin && row_begin <= row_end && row_end <= g->rows);
+    ASSERT(0 <= column_begin && column_begin <= column_end && column_end <= g->b.columns);
     gemm_part part = {.row_begin = row_begin,
                       .row_end = row_end,
                       .column_begin = column_begin,

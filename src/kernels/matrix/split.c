@@ -52,8 +52,10 @@ gemm_part gemm_part_of(const gemm *g, gemm_split split, int64_t task) {
     int64_t rows = g->rows / split.row_parts, longer = g->rows % split.row_parts;
     int64_t row = row_part * rows + min_i64(row_part, longer);
     int64_t column_end = (slice + 1) * panels / slices * g->b.panel;
-    return (gemm_part){row, row + rows + (row_part < longer), slice * panels / slices * g->b.panel,
-                       min_i64(column_end, g->b.columns)};
+    return (gemm_part){.row_begin = row,
+                       .row_end = row + rows + (row_part < longer),
+                       .column_begin = slice * panels / slices * g->b.panel,
+                       .column_end = min_i64(column_end, g->b.columns)};
 }
 
 /* The B that the thread will most likely read after this task. */

@@ -54,8 +54,8 @@ static size_t lay_out(const similarity *s, void *memory, similarity_workspace *w
     int64_t columns = round_up(min_i64(s->query_count, QUERY_BLOCK), SCREEN_PANEL);
     int64_t rows =
         round_up(clamp_i64(CHUNK_ELEMENTS / pitch, SCREEN_ROWS, MOST_CHUNK_ROWS), SCREEN_ROWS);
-    *w = (similarity_workspace){s, KERNELS(similarity_kernels), rows};
-    carver c = {memory};
+    *w = (similarity_workspace){.s = s, .kernels = KERNELS(similarity_kernels), .chunk_rows = rows};
+    carver c = {.memory = memory};
     w->best = carve(&c, columns * word);
     w->staged_bits = carve(&c, rows * pitch);
     if (s->metric != SPRAT_METRIC_DOT) {
@@ -69,7 +69,11 @@ static size_t lay_out(const similarity *s, void *memory, similarity_workspace *w
     w->packed_memory = carve(&c, (int64_t)widest.bytes);
     w->gemm_scratch = carve(&c, (int64_t)gemm_scratch_bytes(&widest, TILE_CHUNK));
     screen *n = &w->screen;
-    *n = (screen){0, pitch, round_up(s->depth, 16), s->bits != BITS_NONE, w->queries};
+    *n = (screen){.columns = 0,
+                  .pitch = pitch,
+                  .row_floats = round_up(s->depth, 16),
+                  .bits = s->bits != BITS_NONE,
+                  .queries = w->queries};
     n->panels = carve(&c, columns * pitch);
     n->offsets = carve(&c, columns * word);
     n->units = carve(&c, columns * word);
@@ -144,10 +148,10 @@ static const uint8_t *row_of(const similarity *s, vector_set set, int64_t index)
 static vector_set chunk_of(const similarity *s, vector_set set, int64_t first, int64_t count) {
     for (int64_t r = 1; set.rows && r < count; r++) {
         if (set.rows[first + r] != set.rows[first] + r) {
-            return (vector_set){set.data, count, set.rows + first};
+            return (vector_set){.data = set.data, .count = count, .rows = set.rows + first};
         }
     }
-    return (vector_set){row_of(s, set, first), count};
+    return (vector_set){.data = row_of(s, set, first), .count = count};
 }
 
 /* The chunk's bytes at a pitch, padded with zeros. */
@@ -198,7 +202,8 @@ static bool screen_chunk(const similarity_workspace *w, vector_set chunk, const 
     const screen *n = &w->screen;
     const void *rows = n->bits ? (const void *)stage_bytes(w, chunk, (size_t)n->pitch / 8)
                                : stage_floats(w, chunk, n->row_floats);
-    upcoming next = {(uintptr_t)ahead, w->s->row_bytes, rows == chunk.data};
+    upcoming next = {
+        .at = (uintptr_t)ahead, .row_bytes = w->s->row_bytes, .in_place = rows == chunk.data};
     return w->kernels->screen_chunk(n, rows, chunk.count, next, w->best);
 }
 
@@ -358,7 +363,11 @@ void similarity_run(const similarity *s, void *scratch, thread_pool *pool) {
         (double)s->vector_count * (double)max_i64(s->query_count, 16) * (double)s->depth;
     int64_t most = pool ? (int64_t)pool_threads(pool) * TASKS_PER_THREAD : 1;
     int64_t tasks = (int64_t)fmin(1 + products / TASK_PRODUCTS, (double)most);
-    similarity_job j = {s, scratch, similarity_scratch_bytes(s), min_i64(tasks, s->set_count), 1};
+    similarity_job j = {.s = s,
+                        .scratch = scratch,
+                        .scratch_bytes = similarity_scratch_bytes(s),
+                        .set_parts = min_i64(tasks, s->set_count),
+                        .block_parts = 1};
     if (s->best) {
         j.block_parts = min_i64(tasks / j.set_parts, ceil_div(s->query_count, QUERY_BLOCK));
     }

@@ -77,9 +77,12 @@ static status run(const step *s, const run_context *c) {
     for (int i = 0; i < given; i++) {
         TRY(present_input(&s->in[i], i, &tensors[i]));
     }
-    sprat_call call = {
-        s->in[given].data, tensors + attrs->input_count, (size_t)(given - attrs->input_count), s, c,
-        tensors + given};
+    sprat_call call = {.attribute_names = s->in[given].data,
+                       .attribute_values = tensors + attrs->input_count,
+                       .attribute_count = (size_t)(given - attrs->input_count),
+                       .step = s,
+                       .context = c,
+                       .outputs = tensors + given};
     error_set("%s", silent_failure);
     watch *paused = watch_pause();
     status ran = attrs->custom.run(attrs->custom.context, &call, tensors,
@@ -124,7 +127,9 @@ static status ask_types(const custom_spec *spec, const sprat_string *names, dtyp
         outputs[i] = inputs[0];
     }
     if (spec->custom->types) {
-        sprat_call call = {names, values, (size_t)spec->attribute_count};
+        sprat_call call = {.attribute_names = names,
+                           .attribute_values = values,
+                           .attribute_count = (size_t)spec->attribute_count};
         error_set("%s", silent_failure);
         watch *paused = watch_pause();
         status asked =
@@ -166,7 +171,11 @@ static status add_node(builder *b, const custom_spec *spec, value **outputs, are
     custom_attrs attrs = {{.run = spec->custom->run, .context = spec->custom->context},
                           spec->input_count};
     emit_node(b,
-              &(node_spec){&op_custom, &attrs, inputs, given + TRAILING_INPUTS, spec->output_count},
+              &(node_spec){.op = &op_custom,
+                           .attrs = &attrs,
+                           .inputs = inputs,
+                           .input_count = given + TRAILING_INPUTS,
+                           .output_count = spec->output_count},
               outputs);
     return b->status;
 }
@@ -174,7 +183,7 @@ static status add_node(builder *b, const custom_spec *spec, value **outputs, are
 void emit_custom(builder *b, const custom_spec *spec, value **outputs) {
     arena work = {0};
     if (b->status != SPRAT_OK || !builder_check(b, add_node(b, spec, outputs, &work))) {
-        emit_node(b, &(node_spec){&op_custom, .output_count = spec->output_count}, outputs);
+        emit_node(b, &(node_spec){.op = &op_custom, .output_count = spec->output_count}, outputs);
     }
     arena_free(&work);
 }

@@ -10,10 +10,18 @@
 loop_layout iteration_layout(const node *n) {
     int own_inputs = n->input_count - n->capture_count;
     if (n->op == &op_loop) {
-        return (loop_layout){2, 1, own_inputs - 2, 0, n->output_count - (own_inputs - 2)};
+        return (loop_layout){.first_input = 2,
+                             .first_output = 1,
+                             .carried = own_inputs - 2,
+                             .scanned = 0,
+                             .stacked = n->output_count - (own_inputs - 2)};
     }
     int carried = (int)max_i64(((const scan_attrs *)n->attrs)->carried_count, -1);
-    return (loop_layout){0, 0, carried, own_inputs - carried, n->output_count - carried};
+    return (loop_layout){.first_input = 0,
+                         .first_output = 0,
+                         .carried = carried,
+                         .scanned = own_inputs - carried,
+                         .stacked = n->output_count - carried};
 }
 
 status infer_iteration_types(inference *c, const loop_layout *l) {
@@ -96,7 +104,7 @@ static status provide_result(sink *self, int index, view *output) {
 }
 
 status iteration_begin(iteration *it, const step *s, const run_context *c) {
-    *it = (iteration){{provide_result}, s, iteration_layout(s->node)};
+    *it = (iteration){.sink = {provide_result}, .step = s, .layout = iteration_layout(s->node)};
     size_t count = 2 * (size_t)s->output_count;
     TRY(c->buffers(c, count + 1, &it->buffers));
     TRY(buffer_reserve(&it->buffers[count],

@@ -124,7 +124,7 @@ static void gather_range(void *context, int64_t begin, int64_t end, int worker) 
 static status gather_run(const step *s, const run_context *c) {
     const gather_params *p = s->params;
     if (!indices_resolve(&s->in[1], 0, p->count, p->size, s->scratch)) {
-        return indices_blame(&s->in[1], &p->size, 1);
+        return fail_on_indices(&s->in[1], &p->size, 1);
     }
     pool_ranges(c->pool, p->outer * p->count, 4 + (int64_t)p->unit / 2, gather_range, (void *)s);
     return SPRAT_OK;

@@ -29,7 +29,7 @@ status run_gather_items(const step *s, const run_context *c) {
     const locator *l = s->params;
     gather_job job = {s, false};
     pool_ranges(c->pool, l->count, 8 + 2 * l->unit, gather_range, &job);
-    return job.failed ? locator_blame(l, &s->in[1]) : SPRAT_OK;
+    return job.failed ? locator_fail(l, &s->in[1]) : SPRAT_OK;
 }
 
 status keep_locator(step *s, arena *plan, locator l) {

@@ -30,7 +30,7 @@ bool indices_resolve(const view *indices, int64_t first, int64_t count, int64_t 
     return kernels->resolve64(positions, (const int64_t *)indices->data + first, count, size);
 }
 
-status indices_blame(const view *indices, const int64_t *sizes, int64_t period) {
+status fail_on_indices(const view *indices, const int64_t *sizes, int64_t period) {
     int64_t count = view_count(indices);
     int64_t index = 0;
     int64_t size = 0;

@@ -15,7 +15,7 @@ bool indices_resolve(const view *indices, int64_t first, int64_t count, int64_t 
                      int64_t *positions);
 
 /* Fails, naming the first index out of range. Index i belongs to an axis of sizes[i % period]. */
-status indices_blame(const view *indices, const int64_t *sizes, int64_t period);
+status fail_on_indices(const view *indices, const int64_t *sizes, int64_t period);
 
 /* The facts of a row-major input of a step, so that `prepare` can share code with a shape rule. */
 fact fact_of_input(const step *s, int input);

@@ -153,6 +153,6 @@ bool locate(const locator *l, const view *indices, int64_t first, int64_t count,
     return true;
 }
 
-status locator_blame(const locator *l, const view *indices) {
-    return indices_blame(indices, l->sizes, l->length);
+status locator_fail(const locator *l, const view *indices) {
+    return fail_on_indices(indices, l->sizes, l->length);
 }

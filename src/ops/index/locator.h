@@ -23,7 +23,7 @@ locator locator_by_tuple(const view *x, const view *indices, int batch_axes);
 enum { LOCATE_BATCH = 512 };
 
 /* The positions in x, counted in items, of up to LOCATE_BATCH items from `first` on. False if an
- * index is out of range: locator_blame() then fails with the details. */
+ * index is out of range: locator_fail() then fails with the details. */
 bool locate(const locator *l, const view *indices, int64_t first, int64_t count,
             int64_t *positions);
-status locator_blame(const locator *l, const view *indices);
+status locator_fail(const locator *l, const view *indices);

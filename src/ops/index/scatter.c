@@ -214,7 +214,7 @@ static status scatter_run(const step *s, const run_context *c) {
         job.group /= l->walk[i];
     }
     pool_ranges(c->pool, l->count / job.group, job.group * (8 + 2 * l->unit), scatter_groups, &job);
-    return job.failed ? locator_blame(l, &job.indices) : SPRAT_OK;
+    return job.failed ? locator_fail(l, &job.indices) : SPRAT_OK;
 }
 
 static int elements_map_axis(const inference *c, int input, int axis, int output) {

@@ -67,8 +67,10 @@ static status prepare_top_k(step *s, arena *plan) {
     }
     const view *x = &s->in[0];
     int axis = top_k_axis(s->attrs, x->rank);
-    *p = (selection){x->type, ((const top_k_attrs *)s->attrs)->smallest, x->shape[axis],
-                     s->out[0].shape[axis]};
+    *p = (selection){.type = x->type,
+                     .smallest = ((const top_k_attrs *)s->attrs)->smallest,
+                     .length = x->shape[axis],
+                     .k = s->out[0].shape[axis]};
     p->capacity = min_i64(p->length, p->k + STAGE_ELEMENTS);
     p->worker_bytes = (size_t)round_up(3 * p->capacity * (int64_t)sizeof(candidate), CACHE_LINE);
     s->scratch_bytes = p->worker_bytes * (size_t)(view_count(x) > p->length ? s->threads : 1);
@@ -165,7 +167,7 @@ static void select_rows(void *context, int64_t begin, int64_t end, int worker) {
     size_t size = dtype_size(p->type);
     for (int64_t r = begin; r < end; r++) {
         const char *row = element_at(p->type, s->in[0].data, r * p->length);
-        lists l = {room, room + p->capacity, room + 2 * p->capacity};
+        lists l = {.best = room, .batch = room + p->capacity, .spare = room + 2 * p->capacity};
         for (int64_t next = 0; next < p->length;) {
             next = offer_some(p, &l, row, next);
             if (l.batch_count >= (next == p->length ? 1 : p->k)) {

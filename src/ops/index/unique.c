@@ -140,7 +140,10 @@ static status unique_prepare(step *s, arena *plan) {
 
 static status unique_run(const step *s, const run_context *c) {
     const view *input = &s->in[0];
-    slices x = {NULL, input->data, input->shape[0], view_span(input, 1, input->rank)};
+    slices x = {.keys = NULL,
+                .strings = input->data,
+                .count = input->shape[0],
+                .length = view_span(input, 1, input->rank)};
     int64_t *slots = s->scratch;
     int64_t *leaders = slots + slot_count(x.count);
     int64_t *list = leaders + x.count;

@@ -4,10 +4,13 @@ axis_split split_at_axis(const view *v, int axis) {
     axis = axis_from_front(axis, v->rank);
     int64_t length = v->shape[axis];
     if (length <= 1) { /* its stride means nothing */
-        return (axis_split){view_span(v, 0, axis) * view_span(v, axis + 1, v->rank), length, 1};
+        return (axis_split){.outer = view_span(v, 0, axis) * view_span(v, axis + 1, v->rank),
+                            .length = length,
+                            .inner = 1};
     }
     int64_t inner = v->strides[axis];
-    return (axis_split){view_count(v) / (length * inner), length, inner};
+    return (axis_split){
+        .outer = view_count(v) / (length * inner), .length = length, .inner = inner};
 }
 
 int axis_beside(int axis, uint32_t involved, bool kept) {

@@ -251,7 +251,13 @@ bool loop_run(const broadcast_loop *loop, const void *const *inputs, void *outpu
     if (loop->block_count == 1 && loop->worker_bytes == 0) {
         return run_directly(loop, inputs, output, fn, context);
     }
-    loop_job job = {loop, inputs, output, scratch, fn, context, false};
+    loop_job job = {.loop = loop,
+                    .inputs = inputs,
+                    .output = output,
+                    .scratch = scratch,
+                    .fn = fn,
+                    .context = context,
+                    .failed = false};
     if (loop->block_count == 1) {
         run_blocks(&job, 0, 1, 0);
     } else {

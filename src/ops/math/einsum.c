@@ -92,7 +92,7 @@ static status insert_ellipsis(einsum_operand *t, int at, int count) {
 static status read_operand(const char **cursor, einsum_operand *t, int index, int *ellipsis_rank) {
     int at = 0, rank = t->value->fact.rank;
     TRY(read_term(cursor, t, &at));
-    if (rank == RANK_UNKNOWN) { /* merge_ellipses() has seen to it that there is none */
+    if (rank == RANK_UNKNOWN) { /* merge_ellipses() has removed any */
         return SPRAT_OK;
     }
     if (at < 0 ? rank != t->rank : rank < t->rank) {
@@ -266,7 +266,7 @@ static void sum_all_but(builder *b, einsum_operand *t, label_set kept) {
     }
     if (count > 0) {
         einsum_operand rest = {
-            emit_reduce(b, REDUCE_SUM, t->value, emit_i64s(b, axes, count), false)};
+            .value = emit_reduce(b, REDUCE_SUM, t->value, emit_i64s(b, axes, count), false)};
         append_labels(b, &rest, t, kept);
         *t = rest;
     }

@@ -145,7 +145,7 @@ static void transform_groups(void *context, int64_t begin, int64_t end, int work
 
 status fourier_run(const step *s, const run_context *c, const void *window) {
     const transform *t = s->params;
-    transform_run r = {t, s, window};
+    transform_run r = {.t = t, .s = s, .window = window};
     pool_long_ranges(c->pool, ceil_div(t->signals, t->width), 16 * t->plane, transform_groups, &r);
     return SPRAT_OK;
 }

@@ -59,7 +59,7 @@ static status random_run(const step *s, const run_context *c) {
     const view *like = &s->in[0];
     uint64_t *counter = NULL;
     TRY(find_counter(s, c, &counter));
-    random_job job = {s->out[0].type, NULL, *counter};
+    random_job job = {.type = s->out[0].type, .numbers = NULL, .counter = *counter};
     TRY(step_output(s, c, 0, like->rank, like->shape, &job.numbers));
     pool_ranges(c->pool, view_count(like), 8, generate, &job);
     *counter += (uint64_t)view_count(like) * counter_step;

@@ -186,7 +186,7 @@ static bool next_pass(runs *r, reduce_pass *p) {
     if (longest < 0) {
         return false;
     }
-    p->from = (axis_split){1, r->size[longest], 1};
+    p->from = (axis_split){.outer = 1, .length = r->size[longest], .inner = 1};
     for (int i = 0; i < r->count; i++) {
         p->from.outer *= i < longest ? r->size[i] : 1;
         p->from.inner *= i > longest ? r->size[i] : 1;
@@ -304,7 +304,7 @@ static void divide_by_count(dtype type, void *sums, int64_t count, int64_t divis
     if (type == SPRAT_F32) {
         float by = (float)divisor;
         KERNELS(binary_kernels)
-            ->f32(BINARY_DIV, sums, (operand){sums}, (operand){&by, true}, count);
+            ->f32(BINARY_DIV, sums, (operand){.data = sums}, (operand){&by, true}, count);
         return;
     }
     stage by;
@@ -476,5 +476,6 @@ const op op_reduce = {
 };
 
 value *emit_reduce(builder *b, reduce_kind kind, value *x, value *axes, bool keep_axes) {
-    return emit(b, &op_reduce, &(reduce_attrs){kind, keep_axes}, INPUTS(x, axes));
+    return emit(b, &op_reduce, &(reduce_attrs){.kind = kind, .keep_axes = keep_axes},
+                INPUTS(x, axes));
 }

@@ -175,7 +175,8 @@ const op op_unary = {
 };
 
 value *emit_unary_with(builder *b, unary_kind kind, value *x, float alpha, float beta) {
-    return emit(b, &op_unary, &(unary_function){kind, alpha, beta}, INPUTS(x));
+    return emit(b, &op_unary, &(unary_function){.kind = kind, .alpha = alpha, .beta = beta},
+                INPUTS(x));
 }
 
 value *emit_unary(builder *b, unary_kind kind, value *x) {

@@ -76,7 +76,8 @@ static status check_tables(const forest_compiler *c) {
     return SPRAT_OK;
 }
 
-/* A branch takes its place once all its parents have, which one on a cycle never can. */
+/* Topological order: a branch is placed after all its parents, so one on a cycle is never placed.
+ */
 static status sort_branches(forest_compiler *c) {
     uint32_t *parents = arena_new(&c->work, uint32_t, c->branch_count);
     c->order = arena_new(&c->work, int32_t, c->branch_count);
@@ -421,7 +422,7 @@ static status build_forest(void *context, void **form) {
     for (int i = TREES_ROOTS; i < TREES_INPUTS; i++) {
         f->tables[i] = n->inputs[i] ? n->inputs[i]->constant : NULL;
     }
-    forest_compiler c = {f, n, n->attrs};
+    forest_compiler c = {.f = f, .node = n, .attrs = n->attrs};
     status result = compile(&c);
     arena_free(&c.work);
     if (result != SPRAT_OK) {
@@ -431,7 +432,7 @@ static status build_forest(void *context, void **form) {
 }
 
 status forest_of(const node *n, const forest **result) {
-    static const packing compiling = {build_forest, destroy_forest};
+    static const packing compiling = {.build = build_forest, .destroy = destroy_forest};
     const trees_attrs *attrs = n->attrs;
     int64_t key[TREES_INPUTS + 2] = {n->inputs[TREES_X]->fact.type};
     for (int i = TREES_ROOTS; i < TREES_INPUTS; i++) {

@@ -88,8 +88,10 @@ static status add_step(scan_builder *s, int state, const walk_node *target) {
 static status add_test(scan_builder *s, const walk_node *n) {
     int state = notes_of(s, n)->state;
     const walk_node *other = &s->f->nodes[n->next];
-    TRY(list_push(&s->ranges, (pending_range){n->column, n->low, n->low + (n->count - 1),
-                                              (uint32_t)s->scan->steps.count}));
+    TRY(list_push(&s->ranges, (pending_range){.column = n->column,
+                                              .low = n->low,
+                                              .high = n->low + (n->count - 1),
+                                              .step = (uint32_t)s->scan->steps.count}));
     TRY(add_step(s, state, other + 1));
     if (other->count != 0 && notes_of(s, other)->parents > 1) {
         return add_step(s, state, other);
@@ -100,7 +102,7 @@ static status add_test(scan_builder *s, const walk_node *n) {
 
 static status add_tree(scan_builder *s, uint32_t tree) {
     forest_scan *scan = s->scan;
-    scan_tree added = {scan->steps.count, scan->payloads.count};
+    scan_tree added = {.first_step = scan->steps.count, .first_payload = scan->payloads.count};
     s->entered = s->listed = s->states = 0;
     list_tests(s, &s->f->nodes[tree], tree);
     own_state(s, &s->f->nodes[tree]);
@@ -166,7 +168,7 @@ static status add_column(scan_builder *s, size_t *next) {
         }
         count = grown;
     }
-    scan_column column = {s->f->features[first->column]};
+    scan_column column = {.feature = s->f->features[first->column]};
     arrange_cuts(&column, cuts, count);
     for (const pending_range *range = first; range < r; range++) {
         scan_step *move = &s->scan->steps.items[range->step];
@@ -215,8 +217,9 @@ static void destroy_scan(void *form) {
 
 static status build_scan(void *context, void **form) {
     const forest *f = context;
-    scan_builder s = {f, mem_calloc(1, sizeof(forest_scan)),
-                      mem_calloc((size_t)f->node_count / 2, sizeof(test_notes))};
+    scan_builder s = {.f = f,
+                      .scan = mem_calloc(1, sizeof(forest_scan)),
+                      .notes = mem_calloc((size_t)f->node_count / 2, sizeof(test_notes))};
     status result = s.scan && s.notes ? compile_scan(&s) : fail_memory();
     mem_free(s.notes);
     mem_free(s.ranges.items);
@@ -229,7 +232,7 @@ static status build_scan(void *context, void **form) {
 }
 
 status forest_scan_of(const forest *f, const forest_scan **result) {
-    static const packing compiling = {build_scan, destroy_scan};
+    static const packing compiling = {.build = build_scan, .destroy = destroy_scan};
     uintptr_t key = (uintptr_t)f;
     return tensor_packed(f->tables[TREES_BRANCHES], &compiling, &key, sizeof key, (void *)f,
                          (const void **)result);

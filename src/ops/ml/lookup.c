@@ -112,7 +112,8 @@ typedef struct key_index {
     slot slots[];
 } key_index;
 
-/* The address of our code differs between processes, so a file cannot hold keys made to collide. */
+/* Seeded by an address, which differs between processes, so a file cannot be crafted to make its
+ * keys collide. */
 static uint64_t secret(void) {
     return (uintptr_t)&op_reverse_lookup * 0x9E3779B97F4A7C15U;
 }
@@ -143,7 +144,7 @@ ALWAYS_INLINE slot text_key(sprat_string s) {
 
 ALWAYS_INLINE slot real_key(double x) {
     double canonical = isnan(x) ? NAN : x == 0 ? 0 : x;
-    return (slot){load_word((const char *)&canonical, sizeof canonical)};
+    return (slot){.head = load_word((const char *)&canonical, sizeof canonical)};
 }
 
 ALWAYS_INLINE slot key_at(dtype type, const void *data, int64_t i) {
@@ -156,9 +157,9 @@ ALWAYS_INLINE slot key_at(dtype type, const void *data, int64_t i) {
         return real_key(((const double *)data)[i]);
     case SPRAT_I64:
     case SPRAT_U64:
-        return (slot){((const uint64_t *)data)[i]};
+        return (slot){.head = ((const uint64_t *)data)[i]};
     default:
-        return (slot){(uint64_t)element_i64(type, data, i)};
+        return (slot){.head = (uint64_t)element_i64(type, data, i)};
     }
 }
 
@@ -252,7 +253,7 @@ static status infer_reverse(inference *c) {
 }
 
 static status prepare_reverse(step *s, arena *plan) {
-    static const packing hashing = {build_index};
+    static const packing hashing = {.build = build_index};
     view *keys = &s->in[1];
     if (keys->constant) {
         view_key name = view_key_of(keys);
@@ -345,5 +346,6 @@ const op op_reverse_lookup = {
 };
 
 value *emit_reverse_lookup(builder *b, value *x, value *keys, int64_t fallback) {
-    return emit(b, &op_reverse_lookup, &(reverse_lookup_attrs){fallback}, INPUTS(x, keys));
+    return emit(b, &op_reverse_lookup, &(reverse_lookup_attrs){.fallback = fallback},
+                INPUTS(x, keys));
 }

@@ -22,7 +22,7 @@ static status infer_one_vs_one(inference *c) {
 
 static void count_wins(const float *decisions, int64_t classes, float *wins) {
     for (int64_t i = 0; i < classes; i++) {
-        wins[i] = (float)i; /* until the decisions with the earlier classes say otherwise */
+        wins[i] = (float)i; /* less its losses to the earlier classes, below */
     }
     for (int64_t i = 0; i < classes; i++) {
         int won = 0;

@@ -233,7 +233,8 @@ static void walk_rows(const row_block *b, int64_t first, int64_t rows) {
         uint32_t count = 0;
         for (int64_t t = tree; t < tree + trees; t++) {
             for (int64_t i = 0; i < rows; i++, count++) {
-                b->w->lanes[count] = (walk_lane){(uint32_t)t, (uint32_t)(i * f->columns), count};
+                b->w->lanes[count] = (walk_lane){
+                    .node = (uint32_t)t, .keys = (uint32_t)(i * f->columns), .result = count};
             }
         }
         b->p->kernels->walk(f->nodes, b->keys, b->w->lanes, count, f->steps, b->w->payloads);
@@ -300,7 +301,11 @@ static void score_blocks(void *context, int64_t begin, int64_t end, int worker) 
     workspace *w = (workspace *)((char *)s->scratch + own * p->worker_bytes);
     bool extreme = ((const trees_attrs *)s->attrs)->aggregate != TREES_SUM;
     for (int64_t i = begin; i < end; i++) {
-        row_block b = {s, p, w, w + 1, (uint32_t *)((char *)(w + 1) + p->sum_bytes)};
+        row_block b = {.s = s,
+                       .p = p,
+                       .w = w,
+                       .sums = w + 1,
+                       .keys = (uint32_t *)((char *)(w + 1) + p->sum_bytes)};
         b.first = i * p->block_rows;
         b.rows = min_i64(p->block_rows, p->rows - b.first);
         memset(b.sums, extreme ? 0xFF : 0, p->sum_bytes); /* all ones is a NaN, which fmin skips */

@@ -42,7 +42,7 @@ typedef struct attention_attrs {
     attention_empty_rows empty_rows;
 } attention_attrs;
 
-/* The same, or one stage of it, composed of plain operators, for any float type. Q, K and V have
+/* Attention, or one stage of it, composed of plain operators, for any float type. Q, K and V have
  * rank 4, and there are no sinks. */
 typedef enum attention_stage {
     STAGE_SCORES,

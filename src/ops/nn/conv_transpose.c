@@ -92,7 +92,7 @@ const op op_conv_transpose = {
                               FIELD(conv_transpose_attrs, groups),
                               FIELD(conv_transpose_attrs, output_padding),
                               FIELD(conv_transpose_attrs, output_size),
-                              {NULL}},
+                              {0}},
     .infer = infer,
     .cost = count_cost,
     .map_axis = map_axis,

@@ -141,7 +141,7 @@ const op op_deform_sample = {
     .attrs_size = sizeof(deform_sample_attrs),
     .fields = (const field[]){WINDOW_FIELDS(deform_sample_attrs),
                               FIELD(deform_sample_attrs, offset_groups),
-                              {NULL}},
+                              {0}},
     .infer = infer,
     .arrange = arrange,
     .run = run,

@@ -149,8 +149,11 @@ static void find_taps(const step *s, int64_t image, int64_t first, batch *b) {
     const view *grid = &s->in[1];
     int found = 0;
     for (int i = 2; i < grid->rank; i++) {
-        sampled_axis axis = {(int32_t)s->in[0].shape[i], taps_per_axis(attrs), attrs->edge,
-                             attrs->align_corners, margin_of(attrs)};
+        sampled_axis axis = {.size = (int32_t)s->in[0].shape[i],
+                             .taps = taps_per_axis(attrs),
+                             .edge = attrs->edge,
+                             .align_corners = attrs->align_corners,
+                             .margin = margin_of(attrs)};
         /* A point lists its coordinates from the innermost axis outwards. */
         int64_t offset = image * p->points * (grid->rank - 2) + first * p->point_stride +
                          (grid->rank - 1 - i) * p->coordinate_stride;

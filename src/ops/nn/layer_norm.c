@@ -76,7 +76,8 @@ static bool find_layout(const view *x, int first, norm_layout *layout) {
         }
         sizes[part] *= x->shape[axis];
     }
-    *layout = (norm_layout){sizes[0], sizes[1], sizes[2], sizes[3]};
+    *layout =
+        (norm_layout){.outer = sizes[0], .length = sizes[1], .kept = sizes[2], .group = sizes[3]};
     return true;
 }
 

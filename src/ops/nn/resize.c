@@ -153,7 +153,12 @@ static status read_geometry(const resize_attrs *attrs, const fact *const *in, ge
     TRY(axes_or_all(in[RESIZE_INPUT_AXES], x->rank, g->listed, &g->count, &known));
     for (int axis = 0; axis < x->rank; axis++) {
         g->shape[axis] = known ? x->shape[axis] : dim_unknown();
-        g->axes[axis] = (resize_axis){x->shape[axis].value, 0, 1, 1, 0, 1};
+        g->axes[axis] = (resize_axis){.input = x->shape[axis].value,
+                                      .output = 0,
+                                      .numerator = 1,
+                                      .denominator = 1,
+                                      .roi_start = 0,
+                                      .roi_end = 1};
     }
     if (!known || g->count == 0) {
         return SPRAT_OK;
@@ -284,7 +289,7 @@ static int pair_axes(const resize_table *const *tables, int rank, axis_pair *pai
         if (!tables[inner]) {
             continue;
         }
-        axis_pair pair = {inner, inner, growth_of(tables[inner])};
+        axis_pair pair = {.outer = inner, .inner = inner, .growth = growth_of(tables[inner])};
         if (inner > 0 && tables[inner - 1]) {
             pair.outer = --inner;
             pair.growth *= growth_of(tables[inner]);

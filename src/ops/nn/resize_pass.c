@@ -60,17 +60,24 @@ static sample_format format_of(dtype type) {
 }
 
 static sample_rows input_at(const resize_pass *p, const resize_tile *t, char *from, int64_t row) {
-    return (sample_rows){from + (size_t)(row * p->input_width + t->from) * p->from_size,
-                         p->input_width, format_of(p->spec.from)};
+    return (sample_rows){.data = from + (size_t)(row * p->input_width + t->from) * p->from_size,
+                         .pitch = p->input_width,
+                         .format = format_of(p->spec.from)};
 }
 
 static sample_rows output_at(const resize_pass *p, const resize_tile *t, char *to, int64_t row) {
-    return (sample_rows){to + (size_t)(row * p->output_width + t->to) * p->to_size, p->output_width,
-                         format_of(p->spec.to), p->spec.truncates};
+    return (sample_rows){.data = to + (size_t)(row * p->output_width + t->to) * p->to_size,
+                         .pitch = p->output_width,
+                         .format = format_of(p->spec.to),
+                         .truncates = p->spec.truncates};
 }
 
 static row_blend blend_from(const resize_table *table, const float *weights, int64_t first) {
-    return (row_blend){table->starts + first, weights + first * table->taps, table->taps, 0, -1};
+    return (row_blend){.starts = table->starts + first,
+                       .weights = weights + first * table->taps,
+                       .taps = table->taps,
+                       .origin = 0,
+                       .mask = -1};
 }
 
 /* Whether a lane filter would read past the input's end, from the last of these rows. */
@@ -89,8 +96,9 @@ static void filter_turned(const pass_job *j, const resize_tile *t, const sample_
     float *outputs = inputs + TURNED_ROWS * p->span_pitch;
     int64_t pixel = p->spec.channels * count;
     KERNELS(copy_kernels)->transpose32(inputs, count, from->data, from->pitch, count, t->span);
-    p->spec.kernels->blend(&(sample_rows){outputs, pixel, SAMPLES_F32},
-                           &(sample_rows){inputs, pixel, SAMPLES_F32}, blend, t->pixels, pixel);
+    p->spec.kernels->blend(&(sample_rows){.data = outputs, .pitch = pixel, .format = SAMPLES_F32},
+                           &(sample_rows){.data = inputs, .pitch = pixel, .format = SAMPLES_F32},
+                           blend, t->pixels, pixel);
     KERNELS(copy_kernels)->transpose32(to->data, to->pitch, outputs, count, t->width, count);
 }
 
@@ -110,8 +118,11 @@ static void filter_columns(const pass_job *j, const resize_tile *t, const sample
         return;
     }
     for (int64_t y = 0; y < count; y++) {
-        sample_rows pixels = {(float *)to->data + y * to->pitch, channels, SAMPLES_F32};
-        sample_rows sources = {(float *)from->data + y * from->pitch, channels, SAMPLES_F32};
+        sample_rows pixels = {
+            .data = (float *)to->data + y * to->pitch, .pitch = channels, .format = SAMPLES_F32};
+        sample_rows sources = {.data = (float *)from->data + y * from->pitch,
+                               .pitch = channels,
+                               .format = SAMPLES_F32};
         p->spec.kernels->blend(&pixels, &sources, &blend, t->pixels, channels);
     }
 }
@@ -200,8 +211,10 @@ typedef struct taps_f64 {
 
 static taps_f64 taps_at(const resize_table *table, int64_t i) {
     static const double one = 1;
-    return table ? (taps_f64){table->starts[i], table->taps, table->weights + i * table->taps}
-                 : (taps_f64){i, 1, &one};
+    return table ? (taps_f64){.start = table->starts[i],
+                              .count = table->taps,
+                              .weights = table->weights + i * table->taps}
+                 : (taps_f64){.start = i, .count = 1, .weights = &one};
 }
 
 static void weigh_doubles(const pass_job *j, const resize_tile *t, char *to, char *from,
@@ -288,9 +301,10 @@ static void run_strips(void *context, int64_t begin, int64_t end, int worker) {
     const resize_pass *p = j.pass;
     if (p->batch_rows > 0) {
         float *buffers = (float *)(j.scratch + (size_t)worker * resize_pass_scratch(p));
-        j.spans = (sample_rows){buffers, p->span_pitch, SAMPLES_F32};
-        j.widths =
-            (sample_rows){buffers + p->batch_rows * p->span_pitch, p->width_pitch, SAMPLES_F32};
+        j.spans = (sample_rows){.data = buffers, .pitch = p->span_pitch, .format = SAMPLES_F32};
+        j.widths = (sample_rows){.data = buffers + p->batch_rows * p->span_pitch,
+                                 .pitch = p->width_pitch,
+                                 .format = SAMPLES_F32};
     }
     int64_t plane = begin / p->output_rows / p->tile_count;
     int64_t column = begin / p->output_rows % p->tile_count;
@@ -311,7 +325,11 @@ static void run_strips(void *context, int64_t begin, int64_t end, int worker) {
 void resize_pass_run(const resize_pass *p, void *to, const void *from, void *scratch,
                      thread_pool *pool) {
     size_t from_bytes = (size_t)(p->spec.planes * p->input_rows * p->input_width) * p->from_size;
-    pass_job j = {p, to, (char *)from, (char *)from + from_bytes, scratch};
+    pass_job j = {.pass = p,
+                  .to = to,
+                  .from = (char *)from,
+                  .from_end = (char *)from + from_bytes,
+                  .scratch = scratch};
     int64_t taps = p->spec.rows ? p->spec.rows->taps : 1;
     int64_t row_cost = p->tiles[0].width + p->tiles[0].span * taps;
     pool_long_ranges(pool, p->spec.planes * p->tile_count * p->output_rows, row_cost, run_strips,
@@ -384,8 +402,15 @@ static status plan_lane_filter(const resize_pass *p, resize_tile *t, arena *plan
             }
         }
     }
-    t->filter = (lane_filter){blocks,           indices,  weights, count,       table->taps,
-                              p->spec.channels, t->width, held,    wide || held};
+    t->filter = (lane_filter){.blocks = blocks,
+                              .indices = indices,
+                              .weights = weights,
+                              .block_count = count,
+                              .taps = table->taps,
+                              .tap_step = p->spec.channels,
+                              .width = t->width,
+                              .held = held,
+                              .wide = wide || held};
     return SPRAT_OK;
 }
 

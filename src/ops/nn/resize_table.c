@@ -145,8 +145,10 @@ static support support_of(const resize_attrs *attrs, const resize_axis *axis, in
     double centre = sampled_coordinate(attrs, axis, index);
     double squeeze = attrs->antialias ? fmin(axis->numerator / axis->denominator, 1) : 1;
     double reach = (attrs->mode == RESIZE_CUBIC ? 2 : 1) / squeeze;
-    return (support){centre, squeeze, (int64_t)floor(centre - reach) + 1,
-                     (int64_t)ceil(centre + reach) - 1};
+    return (support){.centre = centre,
+                     .squeeze = squeeze,
+                     .first = (int64_t)floor(centre - reach) + 1,
+                     .last = (int64_t)ceil(centre + reach) - 1};
 }
 
 static void weigh(const resize_attrs *attrs, const support *around, resize_table *table,

@@ -221,9 +221,12 @@ static void pool_rows(void *context, int64_t begin, int64_t end, int worker) {
         bin_side down = side_of(s, region, 1, row % attrs->height);
         for (int64_t column = 0; column < attrs->width; column++) {
             bin_side across = side_of(s, region, 0, column);
-            bin b = {x->type, x->shape[1], x->shape[3],
-                     (const char *)x->data + (size_t)pixels_before * pixel_bytes,
-                     (char *)s->out[0].data + (size_t)(row * attrs->width + column) * pixel_bytes};
+            bin b = {.type = x->type,
+                     .channels = x->shape[1],
+                     .width = x->shape[3],
+                     .image = (const char *)x->data + (size_t)pixels_before * pixel_bytes,
+                     .result = (char *)s->out[0].data +
+                               (size_t)(row * attrs->width + column) * pixel_bytes};
             double taps = (double)(down.end - down.begin) * (double)(across.end - across.begin);
             if (watch_stops((int64_t)fmin(fabs(taps) * (double)(b.channels + 16), 1e18))) {
                 return;

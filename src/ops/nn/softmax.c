@@ -77,7 +77,8 @@ static void softmax_columns(void *context, int64_t begin, int64_t end, int worke
 static status run_softmax(const step *s, const run_context *c) {
     const softmax_attrs *attrs = s->attrs;
     axis_split split = split_at_axis(&s->in[0], attrs->axis);
-    softmax_job job = {split, s->out[0].data, s->in[0].data, attrs->log};
+    softmax_job job = {
+        .split = split, .to = s->out[0].data, .from = s->in[0].data, .log = attrs->log};
     int64_t line_cost = split.length * ELEMENT_COST;
     if (s->in[0].type == SPRAT_F64) {
         pool_ranges(c->pool, split.outer * split.inner, 16 * line_cost, softmax_f64, &job);

@@ -141,7 +141,7 @@ static const field fields[] = {
     FIELD(pack_attrs, radix),
     FIELD(pack_attrs, group_size),
     DTYPE_FIELD(pack_attrs, word),
-    {NULL},
+    {0},
 };
 
 const op op_pack = {

@@ -4,8 +4,9 @@
 
 byte_code byte_code_covering(float_range range) {
     float scale = range.high == range.low ? 1 : (range.high - range.low) / UINT8_MAX;
-    return (byte_code){scale, (int)rintf(fminf(fmaxf(-range.low / scale, 0), UINT8_MAX)),
-                       UINT8_MAX};
+    return (byte_code){.scale = scale,
+                       .zero = (int)rintf(fminf(fmaxf(-range.low / scale, 0), UINT8_MAX)),
+                       .highest = UINT8_MAX};
 }
 
 static status infer_range(inference *c) {

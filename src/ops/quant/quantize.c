@@ -176,7 +176,14 @@ static status convert(const step *s, const run_context *context, bool encodes) {
     const view *x = &s->in[0];
     dtype type = encodes ? s->out[0].type : x->type;
     int64_t count = view_count(x), codes = (int64_t)1 << dtype_bits(type);
-    coding c = {s, encodes, type, 1, count, 0, dtype_is_signed(type) ? codes / 2 : 0, codes - 1};
+    coding c = {.s = s,
+                .encodes = encodes,
+                .type = type,
+                .size = 1,
+                .inner = count,
+                .block = 0,
+                .sign = dtype_is_signed(type) ? codes / 2 : 0,
+                .highest = codes - 1};
     if (view_count(&s->in[QUANTIZE_SCALE]) != 1) {
         int axis = axis_from_front(attrs->axis, x->rank);
         c.size = x->shape[axis];

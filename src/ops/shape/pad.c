@@ -168,8 +168,10 @@ static bool list_axes(const step *s, const pad_amount *amounts, pad_params *p) {
         int64_t stride = x->shape[axis] > 1 ? x->strides[axis] * (int64_t)dtype_size(x->type) : 0;
         p->start += max_i64(-before, 0) * stride;
         if (y->shape[axis] > 1) {
-            p->outer[p->outer_rank++] =
-                (padded_axis){max_i64(before, 0), kept, y->shape[axis], stride};
+            p->outer[p->outer_rank++] = (padded_axis){.before = max_i64(before, 0),
+                                                      .kept = kept,
+                                                      .size = y->shape[axis],
+                                                      .stride = stride};
         }
     }
     return true;
@@ -272,7 +274,11 @@ static const char *row_source(const pad_job *job, const int64_t *position) {
 static void copy_columns(const pad_params *p, char *to, const char *from, size_t size,
                          int64_t count) {
     int64_t stride = p->outer_rank > 0 ? p->outer[p->outer_rank - 1].stride : 0;
-    copy_block block = {size, 1, count, {0, p->row.size * (int64_t)p->unit}, {0, stride}};
+    copy_block block = {.unit = size,
+                        .rows = 1,
+                        .columns = count,
+                        .to = {0, p->row.size * (int64_t)p->unit},
+                        .from = {0, stride}};
     KERNELS(copy_kernels)->block(to, from, &block);
 }
 
@@ -343,7 +349,7 @@ static status pad_run(const step *s, const run_context *c) {
     const void *fill =
         s->in[INPUT_FILL].type != SPRAT_NONE ? s->in[INPUT_FILL].data : zero_element(type);
     size_t element = dtype_size(type);
-    pad_job job = {p, s->in[INPUT_X].data, s->out[0].data};
+    pad_job job = {.params = p, .from = s->in[INPUT_X].data, .to = s->out[0].data};
     job.zeros = type != SPRAT_STRING && memcmp(fill, zero_element(type), element) == 0;
     if (!job.zeros) {
         fill_items(job.pattern, fill, (int64_t)(PATTERN_BYTES / element), element);

@@ -31,8 +31,9 @@ static slice_range range_of(dim size, dim start, dim end, int64_t stride) {
     end = place_bound(end, size, dim_of(stride > 0 ? 0 : -1), high);
     stride = clamp_i64(stride, -MAX_ELEMENTS, MAX_ELEMENTS);
     dim length = dim_max(stride > 0 ? dim_sub(end, start) : dim_sub(start, end), dim_of(0));
-    return (slice_range){start, dim_ceil_div(length, dim_of(stride > 0 ? stride : -stride)),
-                         stride};
+    return (slice_range){.start = start,
+                         .count = dim_ceil_div(length, dim_of(stride > 0 ? stride : -stride)),
+                         .step = stride};
 }
 
 /* The axes and steps, with their defaults filled in. `count` is -1 if they are not known. */
@@ -67,7 +68,7 @@ static status find_ranges(const fact *const *in, slice_range *ranges, bool *know
     TRY(read_lists(in, axes, steps, &count));
     *known = count >= 0 && x->rank != RANK_UNKNOWN;
     for (int axis = 0; axis < x->rank; axis++) {
-        ranges[axis] = (slice_range){dim_of(0), x->shape[axis], 1};
+        ranges[axis] = (slice_range){.start = dim_of(0), .count = x->shape[axis], .step = 1};
     }
     bool sliced[MAX_RANK] = {0};
     for (int i = 0; *known && i < count; i++) {

@@ -219,9 +219,9 @@ static status run_join(const step *s, const run_context *c) {
     int64_t row_count = 0, other_count = 0, *bounds = NULL, *rows = NULL, *others = NULL;
     TRY(check_index(&s->in[0], &s->in[2], &row_count));
     TRY(check_index(&s->in[1], &s->in[3], &other_count));
-    joiner j = {((const label_join_attrs *)s->attrs)->kind,
-                addresses_of(&s->in[2]),
-                {addresses_of(&s->in[3])}};
+    joiner j = {.kind = ((const label_join_attrs *)s->attrs)->kind,
+                .rows = addresses_of(&s->in[2]),
+                .others = {.rows = addresses_of(&s->in[3])}};
     TRY(c->buffers(c, BUFFER_COUNT, &j.buffers));
     TRY(buffer_reserve(&j.buffers[LINKS], (size_t)other_count * sizeof(int32_t), 0));
     j.others.next = j.buffers[LINKS].data;
@@ -288,7 +288,7 @@ static status run_group(const step *s, const run_context *c) {
     TRY(check_index(&s->in[0], &s->in[1], &rows));
     TRY(c->buffers(c, BUFFER_COUNT, &buffers));
     TRY(buffer_reserve(&buffers[LINKS], (size_t)rows * sizeof(int32_t), 0));
-    row_table t = {addresses_of(&s->in[1]), .next = buffers[LINKS].data};
+    row_table t = {.rows = addresses_of(&s->in[1]), .next = buffers[LINKS].data};
     TRY(output_vector(s, c, 0, s->in[0].shape[0], &grouped));
     TRY(number_groups(&t, &buffers[SLOTS], &s->in[0], grouped));
     int64_t groups = grouped[s->in[0].shape[0] - 1];

@@ -116,8 +116,11 @@ static void reduce_range(void *context, int64_t begin, int64_t end, int worker) 
     bool wide = s->out->type == SPRAT_F64;
     for (int64_t i = begin; i < end; i++) {
         for (int64_t k = 0; k < width; k++) {
-            column c = {s->in[0].data, wide, bounds[i] * width + k, bounds[i + 1] - bounds[i],
-                        width};
+            column c = {.data = s->in[0].data,
+                        .wide = wide,
+                        .first = bounds[i] * width + k,
+                        .count = bounds[i + 1] - bounds[i],
+                        .stride = width};
             double result = c.count == 0 ? 0
                             : kind == SEGMENT_MEDIAN
                                 ? median_of(c, (keyed_index *)s->scratch + 2 * bounds[i])

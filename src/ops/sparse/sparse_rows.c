@@ -48,7 +48,7 @@ int64_t sparse_row_length(const view *v) {
     return v->shape[v->rank - 1];
 }
 
-/* An importer needs the tables that its file spells out, however little folding is allowed. */
+/* Tables that an importer derives from the file must fold, whatever the limit on folding is. */
 static int64_t allowance_for_reading(const node *n) {
     enum { GREATEST_GROWTH = 4 };
     int64_t elements = 0;

@@ -49,7 +49,7 @@ static void add_ngram(trie *t, const int64_t *tokens, int64_t length, int64_t co
         t->nodes[at].continues = true;
         trie_edge *edge = find_edge(t, at, (int32_t)tokens[i]);
         if (edge->to == 0) {
-            *edge = (trie_edge){at, (int32_t)tokens[i], t->node_count++};
+            *edge = (trie_edge){.from = at, .token = (int32_t)tokens[i], .to = t->node_count++};
         }
         at = edge->to;
     }
@@ -120,7 +120,7 @@ static status build_trie(void *context, void **form) {
 }
 
 static status trie_of(const node *n, const trie **result) {
-    static const packing building = {build_trie, destroy_trie};
+    static const packing building = {.build = build_trie, .destroy = destroy_trie};
     const ngrams_attrs *attrs = n->attrs;
     tensor *pool = n->inputs[POOL]->constant;
     int64_t key[5] = {attrs->shortest, attrs->longest, attrs->width};
@@ -165,7 +165,8 @@ typedef struct ngram_counts {
     int32_t *columns;
     float *counts;
     uint32_t size;
-    /* Where each column stands in the list. A stale entry gives itself away, so none is cleared. */
+    /* Where each column stands in the list. A stale entry does not point back at its column, so
+     * entries need no clearing. */
     uint32_t *places;
 } ngram_counts;
 
@@ -216,8 +217,10 @@ static void ngrams_range(void *context, int64_t begin, int64_t end, int worker) 
     int64_t length = s->in->shape[s->in->rank - 1], room = s->out->shape[s->out->rank - 1];
     uint32_t *places = (uint32_t *)s->scratch + worker * ((const ngrams_attrs *)s->attrs)->width;
     for (int64_t row = begin; row < end; row++) {
-        ngram_counts found = {(int32_t *)s->out[0].data + row * room,
-                              (float *)s->out[1].data + row * room, 0, places};
+        ngram_counts found = {.columns = (int32_t *)s->out[0].data + row * room,
+                              .counts = (float *)s->out[1].data + row * room,
+                              .size = 0,
+                              .places = places};
         count_row(s, (const int64_t *)s->in->data + row * length, length, &found);
         for (int64_t i = found.size; i < room; i++) {
             found.columns[i] = NO_COLUMN;

@@ -137,7 +137,7 @@ static status build_set(void *context, void **form) {
 }
 
 status patterns_of(tensor *sources, bool whole, const pattern_set **result) {
-    static const packing compiling = {build_set, destroy_set};
+    static const packing compiling = {.build = build_set, .destroy = destroy_set};
     return tensor_packed(sources, &compiling, &whole, sizeof whole, &(request){sources, whole},
                          (const void **)result);
 }
@@ -152,7 +152,7 @@ struct matcher {
     pcre2_match_context *context;
     pcre2_match_data *data;
     match_budget backtracking, stepping, *current;
-    int64_t unreported; /* steps that the watch has yet to hear of */
+    int64_t unreported; /* steps not yet reported to the watch */
 };
 
 static void *take_from_heap(size_t size, void *heap) {
@@ -187,8 +187,9 @@ status matcher_create(const pattern_set *patterns, arena *heap, matcher **result
     if (!m) {
         return fail_memory();
     }
-    *m =
-        (matcher){patterns, pcre2_match_context_create(memory), pcre2_match_data_create(1, memory)};
+    *m = (matcher){.set = patterns,
+                   .context = pcre2_match_context_create(memory),
+                   .data = pcre2_match_data_create(1, memory)};
     if (!m->context || !m->data) {
         return fail_memory();
     }

@@ -152,7 +152,7 @@ static status take_property(pattern_parser *p, bool negated, bool bracketed) {
 }
 
 static bool next_is_named_class(const pattern_parser *p) {
-    pattern_parser ahead = {p->at, p->end};
+    pattern_parser ahead = {.at = p->at, .end = p->end};
     return take(&ahead, "\\") && take_one_of(&ahead, "dDsSwWpP") >= 0;
 }
 
@@ -369,7 +369,7 @@ static status take_item(pattern_parser *p) {
 
 status translate_re2(sprat_string source, translation *result) {
     const char *start = source.size ? source.data : "";
-    pattern_parser p = {start, start + source.size, result};
+    pattern_parser p = {.at = start, .end = start + source.size, .result = result};
     result->unicode = take(&p, "(?u)");
     status parsed = SPRAT_OK;
     while (p.at < p.end && parsed == SPRAT_OK) {

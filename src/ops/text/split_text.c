@@ -52,7 +52,7 @@ static status infer_split(inference *c) {
 
 static status run_split(const step *s, const run_context *c) {
     const sprat_string *delimiter = s->in[1].data;
-    cutter k = {s};
+    cutter k = {.s = s};
     TRY(cut_into_pieces(&k, c, delimiter->size ? cut_at_delimiter : cut_at_blanks,
                         (sprat_string){"", 0}));
     void *counts = NULL;

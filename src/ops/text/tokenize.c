@@ -76,7 +76,7 @@ static status infer_tokenize(inference *c) {
 
 static status run_tokenize(const step *s, const run_context *c) {
     const pattern_set *patterns = NULL;
-    cutter k = {s};
+    cutter k = {.s = s};
     TRY(token_patterns(s->node, &patterns));
     TRY(matcher_create(patterns, c->heap, &k.matcher));
     return cut_into_pieces(&k, c, cut_tokens, *(const sprat_string *)s->in[2].data);

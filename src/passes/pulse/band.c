@@ -20,10 +20,12 @@ typedef struct linear_bounds {
     bool natural; /* a whole number that is not negative */
 } linear_bounds;
 
-static const linear_bounds anything = {0, -INFINITY, INFINITY};
+static const linear_bounds anything = {.slope = 0, .low = -INFINITY, .high = INFINITY};
 
 static linear_bounds exactly(double x) {
-    return isnan(x) ? anything : (linear_bounds){0, x, x, x >= 0 && x == floor(x)};
+    return isnan(x) ? anything
+                    : (linear_bounds){
+                          .slope = 0, .low = x, .high = x, .natural = x >= 0 && x == floor(x)};
 }
 
 static bool is_point(linear_bounds x) {
@@ -31,11 +33,14 @@ static bool is_point(linear_bounds x) {
 }
 
 static linear_bounds truth(bool surely, bool surely_not) {
-    return (linear_bounds){0, surely, !surely_not, true};
+    return (linear_bounds){.slope = 0, .low = surely, .high = !surely_not, .natural = true};
 }
 
 static linear_bounds sum_of_spans(linear_bounds a, linear_bounds b) {
-    linear_bounds sum = {a.slope + b.slope, a.low + b.low, a.high + b.high, a.natural && b.natural};
+    linear_bounds sum = {.slope = a.slope + b.slope,
+                         .low = a.low + b.low,
+                         .high = a.high + b.high,
+                         .natural = a.natural && b.natural};
     return isnan(sum.low) || isnan(sum.high) ? anything : sum;
 }
 
@@ -43,18 +48,21 @@ static linear_bounds scaled(linear_bounds x, double factor) {
     if (factor == 0 || (is_point(x) && x.low == 0)) {
         return exactly(0);
     }
-    linear_bounds y = {x.slope == 0 ? 0 : x.slope * factor, (factor > 0 ? x.low : x.high) * factor,
-                       (factor > 0 ? x.high : x.low) * factor,
-                       x.natural && exactly(factor).natural};
+    linear_bounds y = {.slope = x.slope == 0 ? 0 : x.slope * factor,
+                       .low = (factor > 0 ? x.low : x.high) * factor,
+                       .high = (factor > 0 ? x.high : x.low) * factor,
+                       .natural = x.natural && exactly(factor).natural};
     return isnan(y.low) || isnan(y.high) ? anything : y;
 }
 
 /* Rounds down, or else towards zero where the sign is not known. */
 static linear_bounds made_whole(linear_bounds x, bool down, bool natural) {
     if (down && x.slope == floor(x.slope)) {
-        return (linear_bounds){x.slope, floor(x.low), floor(x.high), natural};
+        return (linear_bounds){
+            .slope = x.slope, .low = floor(x.low), .high = floor(x.high), .natural = natural};
     }
-    return (linear_bounds){x.slope, x.low - 1, down ? x.high : x.high + 1, natural};
+    return (linear_bounds){
+        .slope = x.slope, .low = x.low - 1, .high = down ? x.high : x.high + 1, .natural = natural};
 }
 
 static linear_bounds compared(binary_kind kind, linear_bounds a, linear_bounds b) {
@@ -92,20 +100,21 @@ static linear_bounds binary_span(binary_kind kind, dtype type, linear_bounds a, 
         return is_point(a) ? scaled(b, a.low) : scaled(a, b.low);
     }
     if (kind == BINARY_DIV && is_point(b) && b.low > 0) {
-        linear_bounds ratio = {a.slope / b.low, a.low / b.low, a.high / b.low};
+        linear_bounds ratio = {
+            .slope = a.slope / b.low, .low = a.low / b.low, .high = a.high / b.low};
         return real ? ratio : made_whole(ratio, a.natural, a.natural);
     }
     if ((kind == BINARY_MOD || (kind == BINARY_FMOD && a.natural)) && is_point(b) && b.low > 0 &&
         !real) {
         bool known = a.low == a.high && fmod(a.slope, b.low) == 0;
         return known ? exactly(a.low - floor(a.low / b.low) * b.low)
-                     : (linear_bounds){0, 0, b.low - 1, true};
+                     : (linear_bounds){.slope = 0, .low = 0, .high = b.low - 1, .natural = true};
     }
     if (level && (kind == BINARY_MIN || (kind == BINARY_AND && type == SPRAT_BOOL))) {
-        return (linear_bounds){0, fmin(a.low, b.low), fmin(a.high, b.high)};
+        return (linear_bounds){.slope = 0, .low = fmin(a.low, b.low), .high = fmin(a.high, b.high)};
     }
     if (level && (kind == BINARY_MAX || (kind == BINARY_OR && type == SPRAT_BOOL))) {
-        return (linear_bounds){0, fmax(a.low, b.low), fmax(a.high, b.high)};
+        return (linear_bounds){.slope = 0, .low = fmax(a.low, b.low), .high = fmax(a.high, b.high)};
     }
     return anything;
 }
@@ -121,7 +130,8 @@ static linear_bounds unary_span(unary_kind kind, dtype type, linear_bounds x) {
         return truth(x.high <= 0, x.low > 0);
     }
     if (kind == UNARY_ABS && x.slope == 0) {
-        return (linear_bounds){0, fmax(fmax(x.low, -x.high), 0), fmax(x.high, -x.low)};
+        return (linear_bounds){
+            .slope = 0, .low = fmax(fmax(x.low, -x.high), 0), .high = fmax(x.high, -x.low)};
     }
     return kind == UNARY_EXP && x.slope == 0 && x.high <= HIDDEN ? exactly(0) : anything;
 }
@@ -143,7 +153,9 @@ static linear_bounds either(linear_bounds condition, linear_bounds a, linear_bou
     if (is_point(condition)) {
         return condition.low != 0 ? a : b;
     }
-    return a.slope == b.slope ? (linear_bounds){a.slope, fmin(a.low, b.low), fmax(a.high, b.high)}
+    return a.slope == b.slope ? (linear_bounds){.slope = a.slope,
+                                                .low = fmin(a.low, b.low),
+                                                .high = fmax(a.high, b.high)}
                               : anything;
 }
 
@@ -237,7 +249,7 @@ typedef struct search {
 } search;
 
 static bool is_nothing(const search *s, linear_bounds row, linear_bounds column) {
-    question q = {s->pulser, row, column};
+    question q = {.pulser = s->pulser, .row = row, .column = column};
     linear_bounds x = span_of(&q, s->value, s->where, 0);
     return !q.spoiled && x.slope == 0 &&
            (s->nothing == 0 ? x.low == 0 && x.high == 0 : x.high <= HIDDEN);
@@ -245,9 +257,11 @@ static bool is_nothing(const search *s, linear_bounds row, linear_bounds column)
 
 static bool is_nothing_beyond(const search *s, int64_t distance, int direction) {
     double edge = (double)(distance + 1);
-    linear_bounds column = direction > 0 ? (linear_bounds){1, edge, INFINITY, true}
-                                         : (linear_bounds){1, -INFINITY, -edge, true};
-    return is_nothing(s, (linear_bounds){1, 0, 0, true}, column);
+    linear_bounds column =
+        direction > 0
+            ? (linear_bounds){.slope = 1, .low = edge, .high = INFINITY, .natural = true}
+            : (linear_bounds){.slope = 1, .low = -INFINITY, .high = -edge, .natural = true};
+    return is_nothing(s, (linear_bounds){.slope = 1, .low = 0, .high = 0, .natural = true}, column);
 }
 
 /* How far from the diagonal anything lies, on one side; -1 if there is no telling. */
@@ -268,9 +282,15 @@ static int64_t aligned_reach(const search *s, int64_t pulse, int64_t reach, int 
     for (; reach > 0 && reach * pulse <= MOST_TIGHTENING; reach--) {
         double column = (double)(direction > 0 ? pulse - 1 + reach : -reach);
         for (int64_t row = 0; row < pulse; row++) {
-            if (watch_stops(NODE_WORK) ||
-                !is_nothing(s, (linear_bounds){(double)pulse, (double)row, (double)row, true},
-                            (linear_bounds){(double)pulse, column, column, true})) {
+            if (watch_stops(NODE_WORK) || !is_nothing(s,
+                                                      (linear_bounds){.slope = (double)pulse,
+                                                                      .low = (double)row,
+                                                                      .high = (double)row,
+                                                                      .natural = true},
+                                                      (linear_bounds){.slope = (double)pulse,
+                                                                      .low = column,
+                                                                      .high = column,
+                                                                      .natural = true})) {
                 return reach;
             }
         }
@@ -280,14 +300,16 @@ static int64_t aligned_reach(const search *s, int64_t pulse, int64_t reach, int 
 
 bool find_band(pulser *p, const value *v, pair_axes where, double nothing, int64_t row_delay,
                int64_t column_delay, frame_band *result) {
-    search s = {p, v, where, nothing};
+    search s = {.pulser = p, .value = v, .where = where, .nothing = nothing};
     int64_t pulse = track_of(p, v)->pulse, behind = reach_of(&s, -1), ahead = reach_of(&s, 1);
     if (behind < 0 || ahead < 0) {
         return false;
     }
-    frame_band loose = {max_i64(row_delay, column_delay + ahead), behind, ahead};
-    frame_band aligned = {0, aligned_reach(&s, pulse, behind, -1),
-                          aligned_reach(&s, pulse, ahead, 1)};
+    frame_band loose = {
+        .delay = max_i64(row_delay, column_delay + ahead), .behind = behind, .ahead = ahead};
+    frame_band aligned = {.delay = 0,
+                          .behind = aligned_reach(&s, pulse, behind, -1),
+                          .ahead = aligned_reach(&s, pulse, ahead, 1)};
     aligned.delay = round_up(max_i64(row_delay, column_delay + aligned.ahead), pulse);
     *result = aligned.delay <= loose.delay ? aligned : loose;
     return true;

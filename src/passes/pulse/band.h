@@ -1,5 +1,5 @@
-/* Proving that a tensor over pairs of frames, such as attention's weights, is nothing away from its
- * diagonal. */
+/* Proving that a tensor over pairs of frames, such as attention's weights, is zero or masked
+ * outside a band around its diagonal. */
 #pragma once
 
 #include "passes/pulse/pulser.h"

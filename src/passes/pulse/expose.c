@@ -26,7 +26,7 @@ static status check_shape_follows_inputs(const node *n) {
                   axis == axis_from_front(((const delay_attrs *)n->attrs)->axis, f->rank);
     }
     return follows ? SPRAT_OK
-                   : node_blame(
+                   : fail_at_node(
                          n, NULL,
                          fail(SPRAT_ERROR_UNSUPPORTED,
                               "the sizes of a delay's frames must be fixed, or those of an input"));
@@ -62,8 +62,8 @@ status expose_delays(graph *g, exposed_delays *result) {
             TRY(expose_delays(n->bodies[i], result));
         }
         if (n->op == &op_delay && g->depth > 0) {
-            return node_blame(n, NULL,
-                              fail(SPRAT_ERROR_UNSUPPORTED, "a delay cannot be in a subgraph"));
+            return fail_at_node(n, NULL,
+                                fail(SPRAT_ERROR_UNSUPPORTED, "a delay cannot be in a subgraph"));
         }
         TRY(n->op == &op_delay ? expose(g, n, result) : SPRAT_OK);
     }

@@ -41,7 +41,8 @@ status timeline_of(const graph *g, dim length, timeline *result) {
             }
         }
     }
-    *result = (timeline){length, period, round_up((int64_t)LONGEST_PERIOD * 4, period)};
+    *result = (timeline){
+        .length = length, .period = period, .far = round_up((int64_t)LONGEST_PERIOD * 4, period)};
     return period <= LONGEST_PERIOD
                ? SPRAT_OK
                : fail(SPRAT_ERROR_LIMIT, "the model's strides need a pulse of over 2^24 frames");

@@ -14,7 +14,7 @@ bool static_inputs(pulser *p, uint32_t unneeded, value ***inputs) {
         if (x->kind == TRACK_BLOCKED && !(i < 32 && (unneeded >> i & 1))) {
             for (int output = 0; output < n->output_count; output++) {
                 *track_of(p, n->outputs[output]) =
-                    (track){TRACK_BLOCKED, .culprit = x->culprit, .reason = x->reason};
+                    (track){.kind = TRACK_BLOCKED, .culprit = x->culprit, .reason = x->reason};
             }
             return false;
         }

@@ -22,7 +22,8 @@ static bool takes_shape(const node *n, int input) {
 
 static bool starts_or_continues_pairs(pulser *p, const node *n) {
     const fact *f = &n->outputs[0]->fact;
-    track y = {TRACK_BLOCKED, .axis = AXIS_NONE, .pairs = true, .culprit = n, .reason = UNBOUNDED};
+    track y = {
+        .kind = TRACK_BLOCKED, .axis = AXIS_NONE, .pairs = true, .culprit = n, .reason = UNBOUNDED};
     int found = 0;
     for (int axis = 0; axis < f->rank; axis++) {
         int64_t pulse = 0;
@@ -104,7 +105,10 @@ static bool survey(region *r, const value *v, pair_axes where, int depth) {
 
 /* Overwrites the columns that lie outside the signal. */
 static value *emit_only_real_columns(region *r, value *v, int axis, double fill) {
-    border_attrs attrs = {axis, PAD_CONSTANT, r->pulse, -(r->band.delay + r->band.behind)};
+    border_attrs attrs = {.axis = axis,
+                          .mode = PAD_CONSTANT,
+                          .pulse = r->pulse,
+                          .first = -(r->band.delay + r->band.behind)};
     return emit_border(r->pulser, v, &attrs, r->columns,
                        emit_scalar(&r->pulser->b, v->fact.type, fill));
 }
@@ -175,7 +179,7 @@ static bool pulse_sum_of_pairs(pulser *p, const node *n) {
     }
     const value *pairs = n->inputs[input], *values = n->inputs[1 - input];
     pair_axes along = {AXIS_NONE, other->axis};
-    region r = {p, .pulse = x->pulse, .columns = pairs->fact.shape[where.column]};
+    region r = {.pulser = p, .pulse = x->pulse, .columns = pairs->fact.shape[where.column]};
     if (!survey(&r, pairs, where, 0) || !survey(&r, values, along, 0) ||
         !find_band(p, pairs, where, nothing, r.delays[0], r.delays[1], &r.band)) {
         return false;

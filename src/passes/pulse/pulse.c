@@ -69,14 +69,15 @@ static void translate(pulser *p, const node *n) {
     } else if (static_inputs(p, 0, &inputs)) {
         emit_like(&p->b, n, inputs, inputs + n->input_count);
         for (int i = 0; i < n->output_count; i++) {
-            *track_of(p, n->outputs[i]) = (track){TRACK_STATIC, inputs[n->input_count + i]};
+            *track_of(p, n->outputs[i]) =
+                (track){.kind = TRACK_STATIC, .value = inputs[n->input_count + i]};
         }
     }
 }
 
 static status check_output(const port *output, const track *y) {
     if (y->kind == TRACK_BLOCKED) {
-        node_blame(y->culprit, NULL, fail(SPRAT_ERROR_UNSUPPORTED, "%s", y->reason));
+        fail_at_node(y->culprit, NULL, fail(SPRAT_ERROR_UNSUPPORTED, "%s", y->reason));
     } else if (y->kind != TRACK_STREAM) {
         error_set("it has no axis along time; select the outputs that do");
     } else if (y->outer > 1) {
@@ -154,7 +155,8 @@ static status add_properties(pulser *p, const graph *source, const graph *whole,
     return p->b.status;
 }
 
-/* Another pulse, or another release's pass, keeps other things in its delays. */
+/* The delays' contents depend on the pulse and on the pulsed graph, so the fingerprint covers both.
+ */
 static uint64_t fingerprint_of(const graph *g, uint64_t digest) {
     for (const node *n = g->first; n; n = n->next) {
         digest = digest_bytes(digest, n->op->name, strlen(n->op->name));
@@ -177,10 +179,16 @@ static status add_inputs(pulser *p, const graph *whole, const pulse_input *input
         int axis = inputs[i].axis;
         fact f = input->value->fact;
         track *x = track_of(p, input->value);
-        *x = (track){TRACK_STATIC};
+        *x = (track){.kind = TRACK_STATIC};
         if (axis != AXIS_NONE) {
             f.shape[axis] = dim_of(p->pulse);
-            *x = (track){TRACK_STREAM, NULL, axis, 1, p->pulse, 0, p->timeline.length};
+            *x = (track){.kind = TRACK_STREAM,
+                         .value = NULL,
+                         .axis = axis,
+                         .outer = 1,
+                         .pulse = p->pulse,
+                         .delay = 0,
+                         .length = p->timeline.length};
         }
         TRY(graph_add_input(p->b.graph, input->name, &f, &x->value));
     }

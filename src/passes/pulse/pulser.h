@@ -17,7 +17,7 @@ typedef enum track_kind {
     TRACK_NONE,   /* not translated yet, or an input left out */
     TRACK_STATIC, /* the same in every step */
     TRACK_STREAM,
-    TRACK_BLOCKED, /* cannot be had step by step, which matters only if something needs it */
+    TRACK_BLOCKED, /* cannot be computed step by step: an error only if an output depends on it */
 } track_kind;
 
 /* What a value of the source becomes. */

@@ -109,7 +109,8 @@ static bool pulse_cumulative(pulser *p, const node *n) {
     feedback so_far =
         feedback_open(p, &total, emit_scalar(b, total.type, neutral), x.delay / x.pulse);
     value *joined = emit_concat(b, axis, INPUTS(so_far.value, inputs[0]));
-    value *totals = emit(b, n->op, &(cumulative_attrs){attrs->kind}, INPUTS(joined, inputs[1]));
+    value *totals =
+        emit(b, n->op, &(cumulative_attrs){.kind = attrs->kind}, INPUTS(joined, inputs[1]));
     feedback_close(p, &so_far, emit_slice(b, totals, axis, x.pulse, x.pulse + 1));
     int64_t first = attrs->exclusive ? 0 : 1;
     set_stream(p, 0, emit_slice(b, totals, axis, first, first + x.pulse), axis, 1, x.delay);

@@ -146,7 +146,13 @@ static bool pulse_table(pulser *p, const node *n, slice_range *ranges, int axis)
     value *last = emit_length(p, dim_max(dim_sub(length, dim_of(1)), dim_of(0)));
     value *y = emit_gather(b, rows,
                            emit_binary(b, BINARY_MIN, emit_frame_numbers(p, count, 0), last), axis);
-    *track_of(p, n->outputs[0]) = (track){TRACK_STREAM, y, axis, 1, count, 0, length};
+    *track_of(p, n->outputs[0]) = (track){.kind = TRACK_STREAM,
+                                          .value = y,
+                                          .axis = axis,
+                                          .outer = 1,
+                                          .pulse = count,
+                                          .delay = 0,
+                                          .length = length};
     return true;
 }
 
@@ -173,10 +179,11 @@ static bool pulse_slice(pulser *p, const node *n) {
     int64_t start = 0, stride = ranges[time].step, count = 0;
     if (x.timeless && x.outer == 1 && size_is_steady(&p->timeline, ranges[time].count, &count)) {
         /* A few frames of those that are all alike are the same in every step. */
-        ranges[time] = (slice_range){dim_of(0), dim_of(1), 1};
+        ranges[time] = (slice_range){.start = dim_of(0), .count = dim_of(1), .step = 1};
         value *frame = emit_ranges(p, x.value, ranges, facts[0]->rank);
         value *shape = emit_step_shape(p, &n->outputs[0]->fact, time, count);
-        *track_of(p, n->outputs[0]) = (track){TRACK_STATIC, emit_expand(&p->b, frame, shape)};
+        *track_of(p, n->outputs[0]) =
+            (track){.kind = TRACK_STATIC, .value = emit_expand(&p->b, frame, shape)};
         return true;
     }
     if (stride < 0 || !size_is_steady(&p->timeline, ranges[time].start, &start)) {
@@ -189,7 +196,8 @@ static bool pulse_slice(pulser *p, const node *n) {
     x = settled(p, &x);
     x.delay += start;
     frames f = windowed(p, &x, (border){0}, 1, stride);
-    ranges[time] = (slice_range){dim_of(0), dim_of(x.outer * x.pulse / stride), stride};
+    ranges[time] = (slice_range){
+        .start = dim_of(0), .count = dim_of(x.outer * x.pulse / stride), .step = stride};
     set_stream(p, 0, emit_ranges(p, f.value, ranges, facts[0]->rank), time, x.outer, f.delay);
     return true;
 }
@@ -204,7 +212,7 @@ static bool pulse_pad(pulser *p, const node *n) {
     }
     track x = settled(p, input_track(p, X));
     double fill = 1;
-    border padding = {((const pad_attrs *)n->attrs)->mode,
+    border padding = {.mode = ((const pad_attrs *)n->attrs)->mode,
                       .fill = pad_fill(n, &fill) && fill == 0 ? NULL : inputs[FILL]};
     int rank = x.value->fact.rank;
     int64_t others[2 * MAX_RANK] = {0};

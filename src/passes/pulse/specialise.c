@@ -134,10 +134,11 @@ static void check_traced_start(builder *b, const node *traced, const value *x, d
     for (int axis = 0; axis < x->fact.rank; axis++) {
         if (dim_mentions(x->fact.shape[axis], length) &&
             dim_less(dim_of(facts[0]->shape[axis].value / 2), ranges[axis].start)) {
-            builder_check(b, node_blame(traced, NULL,
-                                        fail(SPRAT_ERROR_UNSUPPORTED,
-                                             "cannot stream: where it starts seems to be a length "
-                                             "that tracing has written down")));
+            builder_check(b,
+                          fail_at_node(traced, NULL,
+                                       fail(SPRAT_ERROR_UNSUPPORTED,
+                                            "cannot stream: where it starts seems to be a length "
+                                            "that tracing has written down")));
         }
     }
 }

@@ -7,7 +7,7 @@
 track *track_of(pulser *p, const value *v) {
     track *t = &p->tracks[v ? v->id + 1 : 0];
     if (v && v->constant && t->kind == TRACK_NONE) {
-        *t = (track){TRACK_STATIC, emit_tensor(&p->b, v->constant)};
+        *t = (track){.kind = TRACK_STATIC, .value = emit_tensor(&p->b, v->constant)};
     }
     return t;
 }
@@ -18,7 +18,7 @@ track *input_track(pulser *p, int input) {
 
 void block_output(pulser *p, int output, const char *reason) {
     *track_of(p, p->node->outputs[output]) =
-        (track){TRACK_BLOCKED, .culprit = p->node, .reason = reason};
+        (track){.kind = TRACK_BLOCKED, .culprit = p->node, .reason = reason};
 }
 
 void block(pulser *p, const char *reason) {
@@ -39,7 +39,13 @@ void set_stream(pulser *p, int output, value *v, int axis, int64_t outer, int64_
                      "its length does not grow with the signal, as when tracing has "
                      "written down the length of its example");
     } else {
-        *track_of(p, original) = (track){TRACK_STREAM, v, axis, outer, pulse, delay, length};
+        *track_of(p, original) = (track){.kind = TRACK_STREAM,
+                                         .value = v,
+                                         .axis = axis,
+                                         .outer = outer,
+                                         .pulse = pulse,
+                                         .delay = delay,
+                                         .length = length};
     }
 }
 
@@ -78,7 +84,8 @@ value *emit_delay(pulser *p, value *v, int axis, int64_t delay, int64_t overlap)
     const char *name = b->name;
     b->name = arena_format(&b->graph->arena, "delay_%d", p->delay_count++);
     builder_check(b, b->name ? SPRAT_OK : fail_memory());
-    v = emit(b, &op_delay, &(delay_attrs){axis, delay, overlap}, INPUTS(v));
+    v = emit(b, &op_delay, &(delay_attrs){.axis = axis, .delay = delay, .overlap = overlap},
+             INPUTS(v));
     b->name = name;
     return v;
 }
@@ -119,12 +126,18 @@ frames windowed(pulser *p, const track *given, border padding, int64_t extent, i
     /* The first window has to start at a step's frame, in line with the stride. */
     int64_t lag = x.delay + ahead + overlap - padding.before;
     int64_t extra = round_up(max_i64(lag + (ends ? lead_over_length(p, &x) : 0), 0), stride) - lag;
-    frames result = {emit_delay(p, x.value, x.axis, extra, behind + overlap + ahead),
-                     (lag + extra) / stride, -(lag + extra + padding.before)};
+    frames result = {.value = emit_delay(p, x.value, x.axis, extra, behind + overlap + ahead),
+                     .delay = (lag + extra) / stride,
+                     .first = -(lag + extra + padding.before)};
 
     /* A delay starts out as zeros, which is all that a causal layer needs. */
     if (ends || (padding.before > 0 && (x.delay > 0 || padding.fill))) {
-        border_attrs attrs = {x.axis, padding.mode, x.pulse, result.first - behind, behind, ahead};
+        border_attrs attrs = {.axis = x.axis,
+                              .mode = padding.mode,
+                              .pulse = x.pulse,
+                              .first = result.first - behind,
+                              .behind = behind,
+                              .ahead = ahead};
         result.value =
             emit_border(p, result.value, &attrs, ends ? x.length : dim_unknown(), padding.fill);
     }
@@ -136,7 +149,13 @@ track settled(pulser *p, const track *x) {
         return *x;
     }
     frames f = windowed(p, x, (border){0}, 1, 1);
-    return (track){TRACK_STREAM, f.value, x->axis, 1, x->pulse, f.delay, x->padded_length};
+    return (track){.kind = TRACK_STREAM,
+                   .value = f.value,
+                   .axis = x->axis,
+                   .outer = 1,
+                   .pulse = x->pulse,
+                   .delay = f.delay,
+                   .length = x->padded_length};
 }
 
 track delayed(pulser *p, const track *given, int64_t count) {
@@ -176,7 +195,7 @@ static bool is_zero(const value *v) {
 feedback feedback_open(pulser *p, const fact *f, value *initial, int64_t start) {
     builder *b = &p->b;
     const char *name = arena_format(&b->graph->arena, PULSE_STATE "%zu", p->next_states.count);
-    builder_check(b, list_push(&p->next_states, (port){name}));
+    builder_check(b, list_push(&p->next_states, (port){.name = name}));
     fact shape = fact_unknown(f->type);
     fact_copy_shape(&shape, f);
     value *state = add_input(p, name, &shape);

@@ -35,7 +35,8 @@ static bool split_window(pulser *p, window *w, const fact *x, const fact *weight
         dim most = axis == time ? dim_sub(window_extent(w, axis, sizes[axis]), dim_of(1)) : total;
         w->pad_after[axis] = most.value - w->pad_before[axis];
     }
-    *own = (border){PAD_CONSTANT, w->pad_before[time], w->pad_after[time]};
+    *own =
+        (border){.mode = PAD_CONSTANT, .before = w->pad_before[time], .after = w->pad_after[time]};
     w->ceil_mode = w->ceil_mode && w->padding == WINDOW_EXPLICIT;
     w->padding = WINDOW_EXPLICIT;
     w->pad_before[time] = w->pad_after[time] = 0;
@@ -89,7 +90,8 @@ static value *emit_coverage(pulser *p, const track *x, const frames *f, const wi
     attrs.window.stride[time] = w->stride[time];
     attrs.window.dilation[time] = w->dilation[time];
     value *ones = emit_expand(b, emit_scalar(b, input->type, 1), emit_i64s(b, shape, input->rank));
-    border_attrs inside = {x->axis, PAD_CONSTANT, x->pulse, f->first + before};
+    border_attrs inside = {
+        .axis = x->axis, .mode = PAD_CONSTANT, .pulse = x->pulse, .first = f->first + before};
     return emit(b, &op_pool, &attrs,
                 INPUTS(emit_border(p, ones, &inside, dim_add(end, dim_of(before)), NULL)));
 }
@@ -180,7 +182,8 @@ static bool pulse_conv_transpose(pulser *p, const node *n) {
     int64_t stride = w->stride[time];
     dim reached = dim_add(y->shape[x.axis], crops[time]);
     bool ends = !dim_at_most(reached, dim_mul(x.length, dim_of(stride)));
-    frames f = windowed(p, &x, (border){PAD_CONSTANT, overlap, ends}, overlap + 1, 1);
+    frames f = windowed(p, &x, (border){.mode = PAD_CONSTANT, .before = overlap, .after = ends},
+                        overlap + 1, 1);
     inputs[0] = f.value;
     set_stream(p, 0, emit(&p->b, n->op, &attrs, inputs, n->input_count), x.axis, 1,
                f.delay * stride + crops[time].value);
@@ -230,7 +233,8 @@ static bool pulse_resize(pulser *p, const node *n) {
     bool repeats =
         attrs->mode == RESIZE_NEAREST && (from_corner ? floors : attrs->rounding <= RESIZE_HALF_UP);
     int64_t margin = repeats ? 0 : attrs->mode == RESIZE_CUBIC ? 2 : 1;
-    frames f = windowed(p, x, (border){PAD_EDGE, margin, margin}, 2 * margin + 1, 1);
+    frames f = windowed(p, x, (border){.mode = PAD_EDGE, .before = margin, .after = margin},
+                        2 * margin + 1, 1);
     inputs[0] = f.value;
     if (input_track(p, RESIZE_INPUT_SIZES)->kind == TRACK_BLOCKED) {
         inputs[RESIZE_INPUT_SIZES] = emit_step_sizes(p, node_input_fact(n, RESIZE_INPUT_SIZES),

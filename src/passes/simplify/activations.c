@@ -88,7 +88,8 @@ static bool keeps_its_ends(unary_function f, double slope, double offset) {
 
 /* A ramp from 0 to `height`, of `slope * x + offset`. Its kind is UNARY_IDENTITY if it is none. */
 static unary_function recognise_ramp(form f, double slope, double offset, double height) {
-    unary_function found = {UNARY_IDENTITY, (float)(slope / height), (float)(offset / height)};
+    unary_function found = {
+        .kind = UNARY_IDENTITY, .alpha = (float)(slope / height), .beta = (float)(offset / height)};
     if (height > 0 && isfinite(height) && TERMS_ARE(f.plain, 0)) {
         found.kind = TERMS_ARE(f.gated, 0, 1 / height) ? UNARY_HARD_SWISH
                      : TERMS_ARE(f.gated, 1 / height)  ? UNARY_HARD_SIGMOID
@@ -103,23 +104,24 @@ static unary_function recognise(const unary_function *gate, polynomial argument,
     bool linear = TERMS_ARE(argument, offset, slope);
     bool halves = TERMS_ARE(f.plain, 0, 0.5) && TERMS_ARE(f.gated, 0, 0.5);
     if (gate->kind == UNARY_ERF && halves && TERMS_ARE(argument, 0, M_SQRT1_2)) {
-        return (unary_function){UNARY_GELU};
+        return (unary_function){.kind = UNARY_GELU};
     }
     if (gate->kind == UNARY_TANH && halves && TERMS_ARE(argument, 0, root, 0, root * 0.044715)) {
-        return (unary_function){UNARY_GELU_TANH};
+        return (unary_function){.kind = UNARY_GELU_TANH};
     }
     if (gate->kind == UNARY_SIGMOID && linear && offset == 0 && TERMS_ARE(f.plain, 0) &&
         TERMS_ARE(f.gated, 0, 1)) {
-        return (unary_function){UNARY_SWISH, (float)slope};
+        return (unary_function){.kind = UNARY_SWISH, .alpha = (float)slope};
     }
     if (gate->kind == UNARY_HARD_SIGMOID && TERMS_ARE(argument, 0, 1)) {
         return recognise_ramp(f, gate->alpha, gate->beta, 1);
     }
     if (gate->kind == UNARY_CLIP && linear && gate->alpha == 0) {
         unary_function ramp = recognise_ramp(f, slope, offset, gate->beta);
-        return keeps_its_ends(ramp, slope, offset) ? ramp : (unary_function){UNARY_IDENTITY};
+        return keeps_its_ends(ramp, slope, offset) ? ramp
+                                                   : (unary_function){.kind = UNARY_IDENTITY};
     }
-    return (unary_function){UNARY_IDENTITY};
+    return (unary_function){.kind = UNARY_IDENTITY};
 }
 
 /* Tries whatever `x` is computed from, and then `x`, as the activation's input. */
@@ -158,4 +160,4 @@ static void find_activation(builder *b, node *n) {
     }
 }
 
-const rewrite activation_rewrites[] = {{&op_binary, find_activation}, {NULL}};
+const rewrite activation_rewrites[] = {{&op_binary, find_activation}, {0}};

@@ -166,7 +166,8 @@ static bool holds_every(dtype wide, dtype narrow) {
 static void join_casts(builder *b, node *n) {
     const node *inner = value_from(n->inputs[0], &op_cast);
     dtype to = n->outputs[0]->fact.type;
-    /* Text shows the width that it came from, and an 8-bit float may saturate its own infinity. */
+    /* A number prints differently at another width, and a cast to an 8-bit float may saturate
+     * infinity. */
     bool joinable = to != SPRAT_STRING && to != SPRAT_F8E5M2;
     if (n->inputs[0]->fact.type == to) {
         builder_replace(b, n->outputs[0], n->inputs[0]);
@@ -231,7 +232,7 @@ static void skip_expand(builder *b, node *n) {
     }
 }
 
-const rewrite widening_rewrites[] = {{&op_cast, skip_narrowing}, {NULL}};
+const rewrite widening_rewrites[] = {{&op_cast, skip_narrowing}, {0}};
 
 const rewrite arithmetic_rewrites[] = {
     {&op_binary, drop_neutral_operand},
@@ -243,5 +244,5 @@ const rewrite arithmetic_rewrites[] = {
     {&op_where, skip_expand},
     {&op_cast, join_casts},
     {&op_cast, skip_expand},
-    {NULL},
+    {0},
 };

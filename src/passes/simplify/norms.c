@@ -60,7 +60,7 @@ static bool match_spread(const node *root, spread *s) {
 /* NULL unless the axes are the last ones, or are one axis. */
 static value *emit_normalized(builder *b, const spread *s) {
     int first = __builtin_ctz(s->axes), rank = s->x->fact.rank;
-    layer_norm_attrs attrs = {first - rank, (float)s->epsilon, .rms = !s->mean};
+    layer_norm_attrs attrs = {.axis = first - rank, .epsilon = (float)s->epsilon, .rms = !s->mean};
     if (s->axes == (1U << rank) - (1U << first)) {
         return emit_layer_norm(b, s->x, NULL, NULL, attrs);
     }
@@ -194,5 +194,5 @@ const rewrite norm_rewrites[] = {
     {&op_binary, find_distributed_norm},
     {&op_binary, absorb_affine},
     {&op_reshape, unflatten_group_norm},
-    {NULL},
+    {0},
 };

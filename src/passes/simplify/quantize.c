@@ -117,9 +117,10 @@ static void multiply_blocks(builder *b, node *n) {
     value *codes = decoder->inputs[0], *scales = decoder->inputs[QUANTIZE_SCALE];
     value *zeros = decoder->inputs[QUANTIZE_ZERO];
     bool transposed = product->transpose_b;
-    block_matmul_attrs attrs = {codes->constant->shape[transposed],
-                                codes->constant->shape[!transposed], coding->block,
-                                dtype_bits(codes->fact.type)};
+    block_matmul_attrs attrs = {.depth = codes->constant->shape[transposed],
+                                .columns = codes->constant->shape[!transposed],
+                                .block = coding->block,
+                                .bits = dtype_bits(codes->fact.type)};
     if (!block_matmul_takes(attrs.bits, attrs.block) || attrs.depth == 0 ||
         attrs.depth % attrs.block != 0 || axis_from_front(coding->axis, 2) != transposed ||
         !scales->constant || (zeros && (!zeros->constant || zeros->fact.rank != 2))) {
@@ -128,7 +129,8 @@ static void multiply_blocks(builder *b, node *n) {
     if (!zeros && !dtype_is_signed(codes->fact.type)) {
         zeros = emit_expand(b, emit_scalar(b, SPRAT_U8, 0), emit_shape(b, scales));
     }
-    pack_attrs packing_attrs = {(int64_t)1 << attrs.bits, 1, SPRAT_U8};
+    pack_attrs packing_attrs = {
+        .radix = (int64_t)1 << attrs.bits, .group_size = 1, .word = SPRAT_U8};
     codes =
         emit(b, &op_pack, &packing_attrs, INPUTS(as_unsigned(b, by_columns(b, codes, transposed))));
     zeros = zeros ? as_unsigned(b, by_columns(b, zeros, transposed)) : NULL;

@@ -88,7 +88,9 @@ static status list_parts(parts *p, value *v, int depth) {
     p->any_sparse |= value_from(v, &op_densify) && width.value > 0;
     p->width += width.value;
     return width.value == 0 ? SPRAT_OK
-                            : list_push(&p->list, (part){v, p->width - width.value, width.value});
+                            : list_push(&p->list, (part){.columns = v,
+                                                         .start = p->width - width.value,
+                                                         .width = width.value});
 }
 
 static value *as_matrix(builder *b, value *v) {

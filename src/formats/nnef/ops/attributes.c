@@ -75,7 +75,7 @@ static datum load_logical(call *c) {
 
 static datum load_string(call *c) {
     const datum *x = argument(c, "x");
-    sprat_string digits = {""};
+    sprat_string digits = {.data = ""};
     if (x->kind == DATUM_STRING || x->kind == DATUM_LOGICAL) {
         return x->kind == DATUM_STRING ? *x : datum_string(logical_text(x->integer));
     }
@@ -107,17 +107,17 @@ static datum load_refuse(call *c) {
 }
 
 const operation attribute_operations[] = {
-    {"length_of(x)", load_length_of},
-    {"range_of(x)", load_range_of},
-    {"shape_of(x)", load_shape_of},
-    {"scalar(x)", load_scalar},
-    {"integer(x)", load_integer},
-    {"logical(x)", load_logical},
-    {"string(x)", load_string},
-    {"sprat_is_given(x)", load_is_given},
-    {"sprat_is_logical(x)", load_is_logical},
-    {"sprat_cast_like(x, like)", load_cast_like},
-    {"sprat_widen(x)", load_widen},
-    {"sprat_refuse(reason)", load_refuse},
+    {"length_of(x)", .load = load_length_of},
+    {"range_of(x)", .load = load_range_of},
+    {"shape_of(x)", .load = load_shape_of},
+    {"scalar(x)", .load = load_scalar},
+    {"integer(x)", .load = load_integer},
+    {"logical(x)", .load = load_logical},
+    {"string(x)", .load = load_string},
+    {"sprat_is_given(x)", .load = load_is_given},
+    {"sprat_is_logical(x)", .load = load_is_logical},
+    {"sprat_cast_like(x, like)", .load = load_cast_like},
+    {"sprat_widen(x)", .load = load_widen},
+    {"sprat_refuse(reason)", .load = load_refuse},
     {0},
 };

@@ -26,7 +26,7 @@ static status note_carried(reader *r, const char *name, carried **result) {
         return fail(SPRAT_ERROR_MODEL, "'%.200s' must name one variable or cache, updated once",
                     name);
     }
-    *result = arena_copy(&r->arena, &(carried){name}, sizeof(carried));
+    *result = arena_copy(&r->arena, &(carried){.name = name}, sizeof(carried));
     return *result ? map_put(&m->carried, name, strlen(name), *result) : fail_memory();
 }
 
@@ -43,7 +43,7 @@ static bool may_close(call *c, const carried *item) {
 
 static void close_carried(call *c, carried *item, value *next) {
     item->is_closed = true;
-    builder_check(c->b, list_push(&c->r->next_states, (port){item->name, next}));
+    builder_check(c->b, list_push(&c->r->next_states, (port){.name = item->name, .value = next}));
 }
 
 /* ---- Variables ---- */
@@ -247,8 +247,10 @@ static datum attend(call *c, value *keys, value *values) {
     inputs[ATTENTION_K] = keys;
     inputs[ATTENTION_V] = values;
     bool scaled = has_argument(c, "scale");
-    attention_attrs attrs = {scaled ? (float)scalar_argument(c, "scale") : 1, !scaled,
-                             .left_window = WINDOW_OPEN, .right_window = WINDOW_OPEN};
+    attention_attrs attrs = {.scale = scaled ? (float)scalar_argument(c, "scale") : 1,
+                             .scale_by_depth = !scaled,
+                             .left_window = WINDOW_OPEN,
+                             .right_window = WINDOW_OPEN};
     return give(c, emit(c->b, &op_attention, &attrs, inputs, ATTENTION_INPUTS));
 }
 
@@ -332,11 +334,11 @@ status find_carried(reader *r, const scope *s) {
     for (const statement *line = m->document.graph->body; line; line = line->next) {
         const expression *e = line->source;
         if (calls_builtin(m, e, "update")) {
-            TRY(blame_place(r, s, e->at, note_update(r, e)));
+            TRY(fail_at_place(r, s, e->at, note_update(r, e)));
         } else if (calls_builtin(m, e, "tract_transformers_dyn_kv_cache")) {
-            TRY(blame_place(r, s, e->at, note_cache(r, s, e, "sprat_open_cache")));
+            TRY(fail_at_place(r, s, e->at, note_cache(r, s, e, "sprat_open_cache")));
         } else if (calls_builtin(m, e, "tract_transformers_quantized_dyn_kv_cache")) {
-            TRY(blame_place(r, s, e->at, note_cache(r, s, e, "sprat_open_quantised_cache")));
+            TRY(fail_at_place(r, s, e->at, note_cache(r, s, e, "sprat_open_quantised_cache")));
         }
     }
     return SPRAT_OK;
@@ -347,15 +349,16 @@ status find_carried(reader *r, const scope *s) {
     "name, axis, bits, per_channel, datum_type, past_sequence_shape, input_sequence_shape"
 
 const operation carried_operations[] = {
-    {"update(variable, value)", load_update},
-    {"sprat_open_cache(" CACHE ")", load_open_cache, .flags = DECLARES},
-    {"tract_transformers_dyn_kv_cache(input, " CACHE ")", load_cache, PLAIN_CACHE, DECLARES},
-    {"sprat_open_quantised_cache(" QUANTISED ")", load_open_cache, .flags = DECLARES},
-    {"tract_transformers_quantized_dyn_kv_cache(input, " QUANTISED ")", load_cache, QUANTISED_CACHE,
-     DECLARES},
+    {"update(variable, value)", .load = load_update},
+    {"sprat_open_cache(" CACHE ")", .load = load_open_cache, .flags = DECLARES},
+    {"tract_transformers_dyn_kv_cache(input, " CACHE ")", .load = load_cache, .kind = PLAIN_CACHE,
+     .flags = DECLARES},
+    {"sprat_open_quantised_cache(" QUANTISED ")", .load = load_open_cache, .flags = DECLARES},
+    {"tract_transformers_quantized_dyn_kv_cache(input, " QUANTISED ")", .load = load_cache,
+     .kind = QUANTISED_CACHE, .flags = DECLARES},
     {"tract_transformers_window_kv_sdpa(q, k, v, axis, window, scale = false)",
-     load_window_attention, 0, WIDENS},
-    {"tract_transformers_quantized_kv_sdpa(q, k, v, axis, scale = false)", load_quantised_attention,
-     0, WIDENS},
+     .load = load_window_attention, .flags = WIDENS},
+    {"tract_transformers_quantized_kv_sdpa(q, k, v, axis, scale = false)",
+     .load = load_quantised_attention, .flags = WIDENS},
     {0},
 };

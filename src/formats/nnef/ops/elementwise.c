@@ -318,9 +318,10 @@ const operation elementwise_operations[] = {
     BINARY("tract_core_bitand", BINARY_AND, 0),
     BINARY("tract_core_bitor", BINARY_OR, 0),
     BINARY("tract_core_bitxor", BINARY_XOR, 0),
-    {"tract_shl(x, y)", load_binary, BINARY_SHIFT_LEFT},
-    {"tract_shr(x, y)", load_binary, BINARY_SHIFT_RIGHT},
-    {"prelu(x, alpha)", load_binary, BINARY_PRELU, 0, &op_binary, save_binary},
+    {"tract_shl(x, y)", .load = load_binary, .kind = BINARY_SHIFT_LEFT},
+    {"tract_shr(x, y)", .load = load_binary, .kind = BINARY_SHIFT_RIGHT},
+    {"prelu(x, alpha)", .load = load_binary, .kind = BINARY_PRELU, .op = &op_binary,
+     .save = save_binary},
 
     UNARY("abs", UNARY_ABS, 0),
     UNARY("neg", UNARY_NEGATE, 0),
@@ -351,87 +352,99 @@ const operation elementwise_operations[] = {
     UNARY("tract_core_erf", UNARY_ERF, 0),
     UNARY("tract_core_round_even", UNARY_ROUND, 0),
     UNARY("tract_core_is_nan", UNARY_IS_NAN, 0),
-    {"rcp(x)", load_unary, UNARY_RECIPROCAL, 0, &op_unary, save_special},
-    {"clamp(x, a, b)", load_clamp, UNARY_CLIP, 0, &op_unary, save_special},
-    {"leaky_relu(x, alpha)", load_parametric, UNARY_LEAKY_RELU, 0, &op_unary, save_special},
-    {"elu(x, alpha = 1.0)", load_parametric, UNARY_ELU},
-    {"silu(x)", load_parametric, UNARY_SWISH},
-    {"tract_core_silu(x)", load_parametric, UNARY_SWISH, 0, &op_unary, save_special},
-    {"tract_core_is_inf(x, detect_positive = true, detect_negative = true)", load_parametric,
-     UNARY_IS_INF, 0, &op_unary, save_special},
+    {"rcp(x)", .load = load_unary, .kind = UNARY_RECIPROCAL, .op = &op_unary, .save = save_special},
+    {"clamp(x, a, b)", .load = load_clamp, .kind = UNARY_CLIP, .op = &op_unary,
+     .save = save_special},
+    {"leaky_relu(x, alpha)", .load = load_parametric, .kind = UNARY_LEAKY_RELU, .op = &op_unary,
+     .save = save_special},
+    {"elu(x, alpha = 1.0)", .load = load_parametric, .kind = UNARY_ELU},
+    {"silu(x)", .load = load_parametric, .kind = UNARY_SWISH},
+    {"tract_core_silu(x)", .load = load_parametric, .kind = UNARY_SWISH, .op = &op_unary,
+     .save = save_special},
+    {"tract_core_is_inf(x, detect_positive = true, detect_negative = true)",
+     .load = load_parametric, .kind = UNARY_IS_INF, .op = &op_unary, .save = save_special},
     {"tract_core_gelu_approx(input, fast_impl = false) = "
      "input * sigmoid(1.5957691216057308 * (input + 0.044715 * input * input)) if fast_impl "
      "else sprat_unary(input, kind = 'gelu_tanh')",
-     NULL, UNARY_GELU_TANH, 0, &op_unary, save_special},
-    {COMPOSED("gelu", "", "x * (0.5 + 0.5 * tract_core_erf(x * 0.70710678))"), load_unary,
-     UNARY_GELU, 0, &op_unary, save_special},
+     .kind = UNARY_GELU_TANH, .op = &op_unary, .save = save_special},
+    {COMPOSED("gelu", "", "x * (0.5 + 0.5 * tract_core_erf(x * 0.70710678))"), .load = load_unary,
+     .kind = UNARY_GELU, .op = &op_unary, .save = save_special},
     {COMPOSED("elu", ALPHA_BETA, "select(x < 0.0, alpha * (exp(x) - 1.0), beta * x)"),
-     load_parametric, UNARY_ELU, 0, &op_unary, save_special},
-    {COMPOSED("hard_sigmoid", ALPHA_BETA, "clamp(alpha * x + beta, 0.0, 1.0)"), load_parametric,
-     UNARY_HARD_SIGMOID, 0, &op_unary, save_special},
-    {COMPOSED("hard_swish", ALPHA_BETA, "x * clamp(alpha * x + beta, 0.0, 1.0)"), load_parametric,
-     UNARY_HARD_SWISH, 0, &op_unary, save_special},
+     .load = load_parametric, .kind = UNARY_ELU, .op = &op_unary, .save = save_special},
+    {COMPOSED("hard_sigmoid", ALPHA_BETA, "clamp(alpha * x + beta, 0.0, 1.0)"),
+     .load = load_parametric, .kind = UNARY_HARD_SIGMOID, .op = &op_unary, .save = save_special},
+    {COMPOSED("hard_swish", ALPHA_BETA, "x * clamp(alpha * x + beta, 0.0, 1.0)"),
+     .load = load_parametric, .kind = UNARY_HARD_SWISH, .op = &op_unary, .save = save_special},
 
-    {"select(condition, true_value, false_value)", load_select, 0, 0, &op_where, save_select},
-    {"cast(input)", load_cast},
-    {"tract_core_cast(input, to = false)", load_tract_cast, 0, 0, &op_cast, save_cast},
-    {"round(x)", load_round},
-    {"add_n(x)", load_add_n},
-    {"sqr(x) = mul(x, x)"},
-    {"square(x) = sqr(x)"}, /* these two as tract writes them */
-    {"recip(x) = rcp(x)"},
-    {"rsqr(x) = rcp(sqr(x))"},
-    {"log2(x) = log(x) * 1.4426950408889634"},
-    {"softabs(x, epsilon) = sqrt(sqr(x) + epsilon)"},
-    {"gelu(x) = sprat_unary(x, kind = 'swish', alpha = 1.702)"},
-    {"selu(x, alpha = 1.67326319, lambda = 1.05070102) = "
-     "sprat_unary(x, kind = 'elu', alpha = alpha * lambda, beta = lambda)"},
-    {"tract_core_hard_swish(x) = "
-     "sprat_unary(x, kind = 'hard_swish', alpha = 1.0 / 6.0, beta = 0.5)"},
-    {"tract_core_pow_const(input, exponent) = pow(input, exponent)"},
-    {"batch_normalization(input, mean, variance, offset, scale, epsilon)", load_batch_norm, 0,
-     WIDENS},
+    {"select(condition, true_value, false_value)", .load = load_select, .op = &op_where,
+     .save = save_select},
+    {"cast(input)", .load = load_cast},
+    {"tract_core_cast(input, to = false)", .load = load_tract_cast, .op = &op_cast,
+     .save = save_cast},
+    {"round(x)", .load = load_round},
+    {"add_n(x)", .load = load_add_n},
+    {.definition = "sqr(x) = mul(x, x)"},
+    {.definition = "square(x) = sqr(x)"}, /* these two as tract writes them */
+    {.definition = "recip(x) = rcp(x)"},
+    {.definition = "rsqr(x) = rcp(sqr(x))"},
+    {.definition = "log2(x) = log(x) * 1.4426950408889634"},
+    {.definition = "softabs(x, epsilon) = sqrt(sqr(x) + epsilon)"},
+    {.definition = "gelu(x) = sprat_unary(x, kind = 'swish', alpha = 1.702)"},
+    {.definition = "selu(x, alpha = 1.67326319, lambda = 1.05070102) = "
+                   "sprat_unary(x, kind = 'elu', alpha = alpha * lambda, beta = lambda)"},
+    {.definition = "tract_core_hard_swish(x) = "
+                   "sprat_unary(x, kind = 'hard_swish', alpha = 1.0 / 6.0, beta = 0.5)"},
+    {.definition = "tract_core_pow_const(input, exponent) = pow(input, exponent)"},
+    {"batch_normalization(input, mean, variance, offset, scale, epsilon)", .load = load_batch_norm,
+     .flags = WIDENS},
 
-    {"zero_point_linear_quantize(x, zero_point, scale, bits, signed, symmetric = false) -> (y) {"
-     "  top = scalar(2 ^ (bits - integer(signed)) - 1);"
-     "  bottom = scalar(integer(symmetric)) - top - 1.0 if signed else 0.0;"
-     "  zero = cast<scalar>(zero_point);"
-     "  y = mul(clamp(round(div(x, scale)) + zero, bottom, top) - zero, scale); }"},
-    {"min_max_linear_quantize(x, min, max, bits, signed, symmetric) -> (y) {"
-     "  steps = scalar(2 ^ bits - 1 - integer(signed && symmetric));"
-     "  span = sub(max, min);"
-     "  y = add(round(sub(clamp(x, min, max), min) / span * steps) / steps * span, min); }"},
-    {"linear_quantize(x, min, max, bits) = min_max_linear_quantize(x, min, max, bits, false, "
-     "false)"},
-    {"logarithmic_quantize(x, max, bits) -> (y) {"
-     "  top = ceil(log2(max));"
-     "  y = sign(x) * 2.0 ^ round(clamp(log2(abs(x)), top - scalar(2 ^ bits - 1), top)); }"},
-    {"sprat_encode(x, zero, scale, low, high) ="
-     "  clamp(tract_core_round_even(tract_core_cast(x, 'f64') / scale) + zero, low, high)"},
-    {"sprat_decode(codes, zero, scale) = cast<scalar>((tract_core_cast(codes, 'f64') - zero) * "
-     "scale)"},
-    {"sprat_decode_range(codes, min, max, bits, signed, symmetric) -> (y) {"
-     "  spare = integer(signed && symmetric);"
-     "  lowest = scalar(spare - 2 ^ (bits - 1) if signed else 0);"
-     "  y = add((cast<scalar>(codes) - lowest) / scalar(2 ^ bits - 1 - spare) * sub(max, min), "
-     "min); }"},
+    {.definition = "zero_point_linear_quantize(x, zero_point, scale, bits, signed, symmetric = "
+                   "false) -> (y) {"
+                   "  top = scalar(2 ^ (bits - integer(signed)) - 1);"
+                   "  bottom = scalar(integer(symmetric)) - top - 1.0 if signed else 0.0;"
+                   "  zero = cast<scalar>(zero_point);"
+                   "  y = mul(clamp(round(div(x, scale)) + zero, bottom, top) - zero, scale); }"},
+    {.definition =
+         "min_max_linear_quantize(x, min, max, bits, signed, symmetric) -> (y) {"
+         "  steps = scalar(2 ^ bits - 1 - integer(signed && symmetric));"
+         "  span = sub(max, min);"
+         "  y = add(round(sub(clamp(x, min, max), min) / span * steps) / steps * span, min); }"},
+    {.definition =
+         "linear_quantize(x, min, max, bits) = min_max_linear_quantize(x, min, max, bits, false, "
+         "false)"},
+    {.definition =
+         "logarithmic_quantize(x, max, bits) -> (y) {"
+         "  top = ceil(log2(max));"
+         "  y = sign(x) * 2.0 ^ round(clamp(log2(abs(x)), top - scalar(2 ^ bits - 1), top)); }"},
+    {.definition =
+         "sprat_encode(x, zero, scale, low, high) ="
+         "  clamp(tract_core_round_even(tract_core_cast(x, 'f64') / scale) + zero, low, high)"},
+    {.definition =
+         "sprat_decode(codes, zero, scale) = cast<scalar>((tract_core_cast(codes, 'f64') - zero) * "
+         "scale)"},
+    {.definition =
+         "sprat_decode_range(codes, min, max, bits, signed, symmetric) -> (y) {"
+         "  spare = integer(signed && symmetric);"
+         "  lowest = scalar(spare - 2 ^ (bits - 1) if signed else 0);"
+         "  y = add((cast<scalar>(codes) - lowest) / scalar(2 ^ bits - 1 - spare) * sub(max, min), "
+         "min); }"},
 
     /* The names of older releases of tract. */
-    {"tract_core_tan(x)", load_unary, UNARY_TAN},
-    {"tract_core_asin(x)", load_unary, UNARY_ASIN},
-    {"tract_core_acos(x)", load_unary, UNARY_ACOS},
-    {"tract_core_atan(x)", load_unary, UNARY_ATAN},
-    {"tract_core_sinh(x)", load_unary, UNARY_SINH},
-    {"tract_core_cosh(x)", load_unary, UNARY_COSH},
-    {"tract_core_asinh(x)", load_unary, UNARY_ASINH},
-    {"tract_core_acosh(x)", load_unary, UNARY_ACOSH},
-    {"tract_core_atanh(x)", load_unary, UNARY_ATANH},
-    {"tract_onnx_erf(x)", load_unary, UNARY_ERF},
-    {"tract_onnx_is_nan(x)", load_unary, UNARY_IS_NAN},
-    {"tract_onnx_isinf(x, detect_positive = true, detect_negative = true)", load_parametric,
-     UNARY_IS_INF},
-    {"tract_transformers_silu(x)", load_parametric, UNARY_SWISH},
-    {"tract_transformers_gelu_approx(input, fast_impl = false) = "
-     "tract_core_gelu_approx(input, fast_impl)"},
+    {"tract_core_tan(x)", .load = load_unary, .kind = UNARY_TAN},
+    {"tract_core_asin(x)", .load = load_unary, .kind = UNARY_ASIN},
+    {"tract_core_acos(x)", .load = load_unary, .kind = UNARY_ACOS},
+    {"tract_core_atan(x)", .load = load_unary, .kind = UNARY_ATAN},
+    {"tract_core_sinh(x)", .load = load_unary, .kind = UNARY_SINH},
+    {"tract_core_cosh(x)", .load = load_unary, .kind = UNARY_COSH},
+    {"tract_core_asinh(x)", .load = load_unary, .kind = UNARY_ASINH},
+    {"tract_core_acosh(x)", .load = load_unary, .kind = UNARY_ACOSH},
+    {"tract_core_atanh(x)", .load = load_unary, .kind = UNARY_ATANH},
+    {"tract_onnx_erf(x)", .load = load_unary, .kind = UNARY_ERF},
+    {"tract_onnx_is_nan(x)", .load = load_unary, .kind = UNARY_IS_NAN},
+    {"tract_onnx_isinf(x, detect_positive = true, detect_negative = true)", .load = load_parametric,
+     .kind = UNARY_IS_INF},
+    {"tract_transformers_silu(x)", .load = load_parametric, .kind = UNARY_SWISH},
+    {.definition = "tract_transformers_gelu_approx(input, fast_impl = false) = "
+                   "tract_core_gelu_approx(input, fast_impl)"},
     {0},
 };

@@ -47,7 +47,14 @@ static value *moving_average(call *c, value *x) {
     level body = {0};
     value *outputs[2];
     graph *each = step_body(c, &body, inputs, count);
-    emit_node(b, &(node_spec){&op_scan, &(scan_attrs){1}, inputs, count, 2, {each}}, outputs);
+    emit_node(b,
+              &(node_spec){.op = &op_scan,
+                           .attrs = &(scan_attrs){1},
+                           .inputs = inputs,
+                           .input_count = count,
+                           .output_count = 2,
+                           .bodies = {each}},
+              outputs);
     level_free(&body);
     if (lasts) {
         pulse_state_close(c, slot, outputs[0]);
@@ -83,8 +90,9 @@ static datum load_unit_norm(call *c) {
 #define AVERAGING "input, state, axis, alpha, skip = 0, stateless = false"
 
 const operation extra_operations[] = {
-    {"tract_extra_exp_mean_norm(" AVERAGING ", scaling_factor)", load_mean_norm, 0, WIDENS},
-    {"tract_extra_exp_unit_norm(" AVERAGING ", complex = false, epsilon = 1e-14)", load_unit_norm,
-     0, WIDENS},
+    {"tract_extra_exp_mean_norm(" AVERAGING ", scaling_factor)", .load = load_mean_norm,
+     .flags = WIDENS},
+    {"tract_extra_exp_unit_norm(" AVERAGING ", complex = false, epsilon = 1e-14)",
+     .load = load_unit_norm, .flags = WIDENS},
     {0},
 };

@@ -92,11 +92,16 @@ static status add_node(reader *r, tract_forest *f, int64_t row, const tensor *vo
         (test == 0 && (n->feature > n->if_true || n->if_true > votes->count / 2))) {
         return fail(SPRAT_ERROR_MODEL, "node %lld of the trees is malformed", (long long)row);
     }
-    f->branches[row] = (tree_branch){0, TREE_EQUAL, -1 - (int32_t)row, -1 - (int32_t)row};
+    f->branches[row] = (tree_branch){.feature = 0,
+                                     .test = TREE_EQUAL,
+                                     .if_true = -1 - (int32_t)row,
+                                     .if_false = -1 - (int32_t)row};
     if (test != 0) {
-        f->branches[row] =
-            (tree_branch){(int32_t)n->feature, (int32_t)tests[test - 1], link_to(f, n->if_true),
-                          link_to(f, n->if_false), (n->flags & NAN_IS_TRUE) != 0};
+        f->branches[row] = (tree_branch){.feature = (int32_t)n->feature,
+                                         .test = (int32_t)tests[test - 1],
+                                         .if_true = link_to(f, n->if_true),
+                                         .if_false = link_to(f, n->if_false),
+                                         .nan_is_true = (n->flags & NAN_IS_TRUE) != 0};
         f->thresholds[row] = n->threshold;
     }
     for (uint32_t i = n->feature; test == 0 && i < n->if_true; i++) {
@@ -143,7 +148,8 @@ static datum load_trees(call *c) {
     if (!trees || !nodes || !votes) {
         return datum_integer(0);
     }
-    tract_forest f = {nodes->data, (int64_t)(tensor_bytes(nodes) / sizeof(tract_node))};
+    tract_forest f = {.nodes = nodes->data,
+                      .node_count = (int64_t)(tensor_bytes(nodes) / sizeof(tract_node))};
     f.branches = call_new(c, tree_branch, f.node_count);
     f.thresholds = call_new(c, float, f.node_count);
     f.leaves = call_new(c, int32_t, f.node_count + 1);
@@ -159,33 +165,39 @@ static datum load_trees(call *c) {
 }
 
 const operation onnx_operations[] = {
-    {"tract_onnx_ml_direct_lookup(input, values, fallback)", load_direct_lookup, 0, 0,
-     &op_direct_lookup, save_direct_lookup},
-    {"tract_onnx_ml_reverse_lookup(input, keys, fallback)", load_reverse_lookup},
+    {"tract_onnx_ml_direct_lookup(input, values, fallback)", .load = load_direct_lookup,
+     .op = &op_direct_lookup, .save = save_direct_lookup},
+    {"tract_onnx_ml_reverse_lookup(input, keys, fallback)", .load = load_reverse_lookup},
     {"tract_onnx_ml_tree_ensemble_classifier(input, trees, nodes, leaves, max_used_feature,"
      "                                       n_classes, aggregate_fn)",
-     load_trees},
-    {"tract_onnx_non_zero(input, count_symbol = false)", load_non_zero},
-    {"tract_onnx_lrn(input, alpha = 0.0001, beta = 0.75, bias = 1.0, size = 1) ="
-     "  local_response_normalization(input, [1, size], alpha, beta, bias)"},
-    {"tract_onnx_non_max_suppression(boxes, scores, max_output_boxes_per_class = 0,"
-     "    iou_threshold = 0.0, score_threshold = false, center_point_box = 0) ="
-     "  sprat_non_max_suppression(boxes, scores, tract_core_cast(max_output_boxes_per_class, "
-     "'i64'),"
-     "    iou_threshold, score_threshold, centred = logical(center_point_box))"},
-    {"sprat_chances(shape, seed, stream) = sprat_random(tract_core_broadcast(0.0, shape),"
-     "  type = 'float64', seeded = sprat_is_given(seed), seed = integer(seed) + stream)"},
-    {"tract_onnx_random(datum_type, shape, dist, parameters, seed = false) -> (y) {"
-     "  [a, b] = parameters;"
-     "  u = sprat_chances(shape, seed, 0);"
-     "  wide = u * (b - a) + a if dist == 'uniform' else"
-     "         sqrt(log(1.0 - u) * -2.0) * cos(sprat_chances(shape, seed, 1) * 6.283185307179586) "
-     "* b + a"
-     "         if dist == 'normal' else sprat_refuse('the distribution must be uniform or normal');"
-     "  y = tract_core_cast(wide, datum_type); }"},
-    {"tract_onnx_multinomial(input, dtype = 6, sample_size = 1, seed = false) = tract_core_cast("
-     "  sprat_draw(tract_core_cast(input, 'f64'), sprat_chances([shape_of(input)[0], sample_size], "
-     "seed, 0)),"
-     "  'i32' if dtype == 6 else 'i64')"},
+     .load = load_trees},
+    {"tract_onnx_non_zero(input, count_symbol = false)", .load = load_non_zero},
+    {.definition = "tract_onnx_lrn(input, alpha = 0.0001, beta = 0.75, bias = 1.0, size = 1) ="
+                   "  local_response_normalization(input, [1, size], alpha, beta, bias)"},
+    {.definition =
+         "tract_onnx_non_max_suppression(boxes, scores, max_output_boxes_per_class = 0,"
+         "    iou_threshold = 0.0, score_threshold = false, center_point_box = 0) ="
+         "  sprat_non_max_suppression(boxes, scores, tract_core_cast(max_output_boxes_per_class, "
+         "'i64'),"
+         "    iou_threshold, score_threshold, centred = logical(center_point_box))"},
+    {.definition =
+         "sprat_chances(shape, seed, stream) = sprat_random(tract_core_broadcast(0.0, shape),"
+         "  type = 'float64', seeded = sprat_is_given(seed), seed = integer(seed) + stream)"},
+    {.definition = "tract_onnx_random(datum_type, shape, dist, parameters, seed = false) -> (y) {"
+                   "  [a, b] = parameters;"
+                   "  u = sprat_chances(shape, seed, 0);"
+                   "  wide = u * (b - a) + a if dist == 'uniform' else"
+                   "         sqrt(log(1.0 - u) * -2.0) * cos(sprat_chances(shape, seed, 1) * "
+                   "6.283185307179586) "
+                   "* b + a"
+                   "         if dist == 'normal' else sprat_refuse('the distribution must be "
+                   "uniform or normal');"
+                   "  y = tract_core_cast(wide, datum_type); }"},
+    {.definition = "tract_onnx_multinomial(input, dtype = 6, sample_size = 1, seed = false) = "
+                   "tract_core_cast("
+                   "  sprat_draw(tract_core_cast(input, 'f64'), sprat_chances([shape_of(input)[0], "
+                   "sample_size], "
+                   "seed, 0)),"
+                   "  'i32' if dtype == 6 else 'i64')"},
     {0},
 };

@@ -23,7 +23,8 @@ static datum load_matmul(call *c) {
     value *y = emit_cast(c->b, tensor_argument(c, "B"), x->fact.type);
     y = as_matrix(c->b, y, x->fact.rank);
     x = as_matrix(c->b, x, y->fact.rank);
-    matmul_attrs attrs = {integer_argument(c, "transposeA"), integer_argument(c, "transposeB")};
+    matmul_attrs attrs = {.transpose_a = integer_argument(c, "transposeA"),
+                          .transpose_b = integer_argument(c, "transposeB")};
     return give(c, emit(c->b, &op_matmul, &attrs, INPUTS(x, y)));
 }
 
@@ -199,29 +200,30 @@ static datum load_quantised_matmul(call *c) {
 }
 
 const operation product_operations[] = {
-    {"matmul(A, B, transposeA = false, transposeB = false)", load_matmul, 0, WIDENS, &op_matmul,
-     save_matmul},
-    {"linear(input, filter, bias = 0.0) -> (y) {"
-     "  product = matmul(input, filter, transposeB = true);"
-     "  y = add(product, bias); }"},
-    {"tract_core_einsum(inputs, expr, acc, output = '')", load_einsum},
+    {"matmul(A, B, transposeA = false, transposeB = false)", .load = load_matmul, .flags = WIDENS,
+     .op = &op_matmul, .save = save_matmul},
+    {.definition = "linear(input, filter, bias = 0.0) -> (y) {"
+                   "  product = matmul(input, filter, transposeB = true);"
+                   "  y = add(product, bias); }"},
+    {"tract_core_einsum(inputs, expr, acc, output = '')", .load = load_einsum},
     {"tract_core_einsum_q(inputs, expr, acc, output = '', bias = 0, a0 = 0, a_scale = 1.0, b0 = 0,"
      "                    b_scale = 1.0, c0 = 0, c_scale = 1.0)",
-     load_quantised_einsum},
-    {"tract_onnx_einsum(inputs, expr) = tract_core_einsum(inputs, expr, 'f32')"},
+     .load = load_quantised_einsum},
+    {.definition = "tract_onnx_einsum(inputs, expr) = tract_core_einsum(inputs, expr, 'f32')"},
 
     /* An older form: the axes are where m and k lie in A, k and n in B, and m and n in the result.
      */
-    {"tract_core_matmul(A, B, axes) -> (y) {"
-     "  rows = sprat_move_axis(A, from = axes[0], to = -1);"
-     "  left = sprat_move_axis(rows, from = axes[1] - integer(axes[1] > axes[0]), to = -1);"
-     "  depth = sprat_move_axis(B, from = axes[2], to = -1);"
-     "  right = sprat_move_axis(depth, from = axes[3] - integer(axes[3] > axes[2]), to = -1);"
-     "  placed = sprat_move_axis(matmul(left, right), from = -2,"
-     "                           to = axes[4] - integer(axes[4] > axes[5]));"
-     "  y = sprat_move_axis(placed, from = -1, to = axes[5]); }"},
+    {.definition =
+         "tract_core_matmul(A, B, axes) -> (y) {"
+         "  rows = sprat_move_axis(A, from = axes[0], to = -1);"
+         "  left = sprat_move_axis(rows, from = axes[1] - integer(axes[1] > axes[0]), to = -1);"
+         "  depth = sprat_move_axis(B, from = axes[2], to = -1);"
+         "  right = sprat_move_axis(depth, from = axes[3] - integer(axes[3] > axes[2]), to = -1);"
+         "  placed = sprat_move_axis(matmul(left, right), from = -2,"
+         "                           to = axes[4] - integer(axes[4] > axes[5]));"
+         "  y = sprat_move_axis(placed, from = -1, to = axes[5]); }"},
     {"tract_core_qmatmul(A, B, bias = 0, axes, a0 = 0, a_scale = 1.0, b0 = 0, b_scale = 1.0,"
      "                   c0 = 0, c_scale = 1.0, output_type = '')",
-     load_quantised_matmul},
+     .load = load_quantised_matmul},
     {0},
 };

@@ -43,7 +43,7 @@ value *pulse_state_open(call *c, value *initial, size_t *slot) {
     reader *r = c->r;
     *slot = r->next_states.count;
     const char *name = arena_format(&r->arena, PULSE_STATE "%zu", *slot);
-    builder_check(c->b, list_push(&r->next_states, (port){name}));
+    builder_check(c->b, list_push(&r->next_states, (port){.name = name}));
     fact f = fact_unknown(initial->fact.type);
     fact_copy_shape(&f, &initial->fact);
     value *state = served_input(r, name, &f);
@@ -94,8 +94,10 @@ static datum load_border(call *c) {
     if (!dim_is_fixed(frames)) {
         refuse_argument(c, "axis", "an axis of fixed size");
     }
-    border_attrs attrs = {axis, masks ? PAD_CONSTANT : border_argument(c),
-                          frames.value - frames_argument(c, "overlap"), -begin};
+    border_attrs attrs = {.axis = axis,
+                          .mode = masks ? PAD_CONSTANT : border_argument(c),
+                          .pulse = frames.value - frames_argument(c, "overlap"),
+                          .first = -begin};
     value *end = typed_argument(c, masks ? "end" : "end_input", SPRAT_I64);
     bool endless = dim_at_most(dim_of(ENDLESS), fact_item(&end->fact, 0));
     end = endless ? NULL : emit_binary(b, BINARY_SUB, end, emit_i64(b, begin));
@@ -106,7 +108,8 @@ static datum load_border(call *c) {
     } else if (attrs.mode == PAD_EDGE) { /* the last frame may have come in an earlier step */
         attrs.behind = frames_argument(c, "after");
         attrs.first -= attrs.behind;
-        x = emit(b, &op_delay, &(delay_attrs){axis, 0, attrs.behind}, INPUTS(x));
+        x = emit(b, &op_delay, &(delay_attrs){.axis = axis, .delay = 0, .overlap = attrs.behind},
+                 INPUTS(x));
     }
     value *y = emit(b, &op_border, &attrs, INPUTS(x, position_of(c), end, fill));
     if (!masks && end) {
@@ -135,7 +138,8 @@ static datum load_running_sum(call *c) {
     size_t slot = 0;
     value *so_far = pulse_state_open(c, zeros, &slot);
     x = emit_concat(b, axis, INPUTS(so_far, emit_where(b, counts, x, zero)));
-    x = emit(b, &op_cumulative, &(cumulative_attrs){CUMULATIVE_SUM}, INPUTS(x, emit_i64(b, axis)));
+    x = emit(b, &op_cumulative, &(cumulative_attrs){.kind = CUMULATIVE_SUM},
+             INPUTS(x, emit_i64(b, axis)));
     pulse_state_close(c, slot, emit_slice(b, x, axis, -1, INT64_MAX));
     bool exclusive = integer_argument(c, "exclusive");
     value *y = emit_slice(b, x, axis, !exclusive, exclusive ? -1 : INT64_MAX);
@@ -198,12 +202,13 @@ static bool save_border(writer *w, const node *n, const operation *row) {
 const operation pulse_operations[] = {
     {"tract_pulse_delay(input, axis, delay, overlap) ="
      "  sprat_delay(input, axis = axis, delay = delay, overlap = overlap)",
-     NULL, 0, 0, &op_delay, save_delay},
+     .op = &op_delay, .save = save_delay},
     {"tract_pulse_pulse_pad(input, axis, before, after, begin_input, end_input, border, value = "
      "0.0,"
      "                      overlap = 0)",
-     load_border, false, 0, &op_border, save_border},
-    {"tract_pulse_mask(input, axis, begin, end, value)", load_border, true},
-    {"tract_pulse_cumsum(input, axis, exclusive = false, skip = 0)", load_running_sum, 0, WIDENS},
+     .load = load_border, .kind = false, .op = &op_border, .save = save_border},
+    {"tract_pulse_mask(input, axis, begin, end, value)", .load = load_border, .kind = true},
+    {"tract_pulse_cumsum(input, axis, exclusive = false, skip = 0)", .load = load_running_sum,
+     .flags = WIDENS},
     {0},
 };

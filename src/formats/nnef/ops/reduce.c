@@ -86,7 +86,10 @@ static datum load_arg_extreme(call *c) {
     builder *b = c->b;
     value *x = tensor_argument(c, "input");
     integers axes = axes_argument(c, x);
-    arg_extreme_attrs attrs = {(int)axes.at[0], c->row->kind & SMALLEST, c->row->kind & LAST, true};
+    arg_extreme_attrs attrs = {.axis = (int)axes.at[0],
+                               .smallest = c->row->kind & SMALLEST,
+                               .last = c->row->kind & LAST,
+                               .keep_axis = true};
     if (axes.count == 1) {
         return give(c, emit(b, &op_arg_extreme, &attrs, INPUTS(x)));
     }
@@ -146,7 +149,8 @@ static datum load_layer_norm(call *c) {
     }
     value *scale = affine_argument(c, "scale", 1);
     value *bias = affine_argument(c, "bias", 0);
-    layer_norm_attrs attrs = {-axes.count, (float)scalar_argument(c, "epsilon"), c->row->kind};
+    layer_norm_attrs attrs = {
+        .axis = -axes.count, .epsilon = (float)scalar_argument(c, "epsilon"), .rms = c->row->kind};
     return give(c, emit_layer_norm(c->b, x, scale, bias, attrs));
 }
 
@@ -180,8 +184,9 @@ static bool save_cumulative(writer *w, const node *n, const operation *row) {
 static datum load_cumulative(call *c) {
     value *x = tensor_argument(c, "input");
     dtype type = x->fact.type;
-    cumulative_attrs attrs = {CUMULATIVE_SUM, integer_argument(c, "exclusive"),
-                              integer_argument(c, "reverse")};
+    cumulative_attrs attrs = {.kind = CUMULATIVE_SUM,
+                              .exclusive = integer_argument(c, "exclusive"),
+                              .reverse = integer_argument(c, "reverse")};
     x = emit(c->b, &op_cumulative, &attrs,
              INPUTS(dtype_is_float(type) ? x : emit_cast(c->b, x, SPRAT_I64),
                     emit_i64(c->b, axis_argument(c, "axis"))));
@@ -199,8 +204,8 @@ static datum load_cumulative(call *c) {
         "    y = d * rsqrt(mean_reduce(sqr(d), axes = axes) + epsilon) * scale + bias;\n}"
 
 const operation reduce_operations[] = {
-    {"sum_reduce(input, axes, normalize = false)", load_reduce, REDUCE_SUM, WIDENS, &op_reduce,
-     save_reduce},
+    {"sum_reduce(input, axes, normalize = false)", .load = load_reduce, .kind = REDUCE_SUM,
+     .flags = WIDENS, .op = &op_reduce, .save = save_reduce},
     REDUCE("mean_reduce", REDUCE_MEAN, 0),
     REDUCE("min_reduce", REDUCE_MIN, 0),
     REDUCE("max_reduce", REDUCE_MAX, 0),
@@ -211,46 +216,55 @@ const operation reduce_operations[] = {
     ARG_EXTREME("argmin_reduce", SMALLEST),
     ARG_EXTREME("tract_core_argmax_reduce_last", LAST),
     ARG_EXTREME("tract_core_argmin_reduce_last", SMALLEST | LAST),
-    {"softmax(x, axes = [1])", load_softmax, false, WIDENS, &op_softmax, save_softmax},
-    {"tract_core_log_softmax(x, axes)", load_softmax, true, WIDENS, &op_softmax, save_softmax},
-    {"tract_core_softmax(x, axes, exp = '')", load_softmax, false, WIDENS},
-    {"tract_core_cumsum(input, axis, exclusive = false, reverse = false)", load_cumulative, 0,
-     WIDENS, &op_cumulative, save_cumulative},
-    {NORM("layer_norm", "x - mean_reduce(x, axes = axes)"), load_layer_norm, false, 0,
-     &op_layer_norm, save_layer_norm},
-    {NORM("rms_norm", "copy(x)"), load_layer_norm, true, 0, &op_layer_norm, save_layer_norm},
+    {"softmax(x, axes = [1])", .load = load_softmax, .kind = false, .flags = WIDENS,
+     .op = &op_softmax, .save = save_softmax},
+    {"tract_core_log_softmax(x, axes)", .load = load_softmax, .kind = true, .flags = WIDENS,
+     .op = &op_softmax, .save = save_softmax},
+    {"tract_core_softmax(x, axes, exp = '')", .load = load_softmax, .kind = false, .flags = WIDENS},
+    {"tract_core_cumsum(input, axis, exclusive = false, reverse = false)", .load = load_cumulative,
+     .flags = WIDENS, .op = &op_cumulative, .save = save_cumulative},
+    {NORM("layer_norm", "x - mean_reduce(x, axes = axes)"), .load = load_layer_norm, .kind = false,
+     .op = &op_layer_norm, .save = save_layer_norm},
+    {NORM("rms_norm", "copy(x)"), .load = load_layer_norm, .kind = true, .op = &op_layer_norm,
+     .save = save_layer_norm},
 
-    {"moments(input, axes) -> (mean, variance) {"
-     "  mean = mean_reduce(input, axes);"
-     "  variance = mean_reduce(sqr(input - mean), axes); }"},
-    {"l1_normalization(input, axes, bias = 0.0, epsilon = 0.0) ="
-     "  input / max(sum_reduce(abs(input), axes) + bias, epsilon)"},
-    {"l2_normalization(input, axes, bias = 0.0, epsilon = 0.0) ="
-     "  input / max(sqrt(sum_reduce(sqr(input), axes)) + bias, epsilon)"},
-    {"tract_core_rms_norm(input, axis, eps = 1e-6) -> (y) {"
-     "  rows = sprat_move_axis(sprat_widen(input), from = axis, to = -1);"
-     "  scaled = sprat_layer_norm(rows, axis = -1, epsilon = eps, rms = true);"
-     "  y = sprat_cast_like(sprat_move_axis(scaled, from = -1, to = axis), input); }"},
-    {"tract_transformers_rms_norm(input, axis, eps = 1e-6) = tract_core_rms_norm(input, axis, "
-     "eps)"},
-    {"tract_core_scaled_rms_norm(input, scale, axis, eps = 1e-6, out_dt = '') -> (y) {"
-     "  gains = reshape(sprat_widen(scale), [1] * axis + [-1]);"
-     "  wide = tract_core_rms_norm(sprat_widen(input), axis, eps) * gains;"
-     "  y = sprat_cast_like(wide, input) if out_dt == '' else tract_core_cast(wide, out_dt); }"},
+    {.definition = "moments(input, axes) -> (mean, variance) {"
+                   "  mean = mean_reduce(input, axes);"
+                   "  variance = mean_reduce(sqr(input - mean), axes); }"},
+    {.definition = "l1_normalization(input, axes, bias = 0.0, epsilon = 0.0) ="
+                   "  input / max(sum_reduce(abs(input), axes) + bias, epsilon)"},
+    {.definition = "l2_normalization(input, axes, bias = 0.0, epsilon = 0.0) ="
+                   "  input / max(sqrt(sum_reduce(sqr(input), axes)) + bias, epsilon)"},
+    {.definition =
+         "tract_core_rms_norm(input, axis, eps = 1e-6) -> (y) {"
+         "  rows = sprat_move_axis(sprat_widen(input), from = axis, to = -1);"
+         "  scaled = sprat_layer_norm(rows, axis = -1, epsilon = eps, rms = true);"
+         "  y = sprat_cast_like(sprat_move_axis(scaled, from = -1, to = axis), input); }"},
+    {.definition =
+         "tract_transformers_rms_norm(input, axis, eps = 1e-6) = tract_core_rms_norm(input, axis, "
+         "eps)"},
+    {.definition =
+         "tract_core_scaled_rms_norm(input, scale, axis, eps = 1e-6, out_dt = '') -> (y) {"
+         "  gains = reshape(sprat_widen(scale), [1] * axis + [-1]);"
+         "  wide = tract_core_rms_norm(sprat_widen(input), axis, eps) * gains;"
+         "  y = sprat_cast_like(wide, input) if out_dt == '' else tract_core_cast(wide, out_dt); "
+         "}"},
 
     /* tract does not scale the inverse. */
-    {"tract_core_fft(input, axis, inverse) -> (y) {"
-     "  turned = sprat_dft(sprat_widen(input), axis, inverse = inverse);"
-     "  y = sprat_cast_like(turned * shape_of(input)[axis] if inverse else turned, input); }"},
-    {"tract_core_stft(input, axis, frame, stride, window = false) -> (y) {"
-     "  signals = sprat_move_axis(sprat_widen(input), from = axis, to = -2);"
-     "  sizes = shape_of(signals);"
-     "  spare = frame - shape_of(window)[0] if sprat_is_given(window) else 0;"
-     "  centred = pad(sprat_cast_like(window, signals), [(spare / 2, spare - spare / 2)])"
-     "            if sprat_is_given(window) else false;"
-     "  flat = sprat_stft(reshape(signals, [-1, sizes[-2:]]), stride, centred, frame);"
-     "  spectra = reshape(flat, [sizes[:-2], shape_of(flat)[1:]]);"
-     "  frames = sprat_move_axis(spectra, from = -3, to = axis);"
-     "  y = sprat_cast_like(sprat_move_axis(frames, from = -2, to = axis + 1), input); }"},
+    {.definition =
+         "tract_core_fft(input, axis, inverse) -> (y) {"
+         "  turned = sprat_dft(sprat_widen(input), axis, inverse = inverse);"
+         "  y = sprat_cast_like(turned * shape_of(input)[axis] if inverse else turned, input); }"},
+    {.definition =
+         "tract_core_stft(input, axis, frame, stride, window = false) -> (y) {"
+         "  signals = sprat_move_axis(sprat_widen(input), from = axis, to = -2);"
+         "  sizes = shape_of(signals);"
+         "  spare = frame - shape_of(window)[0] if sprat_is_given(window) else 0;"
+         "  centred = pad(sprat_cast_like(window, signals), [(spare / 2, spare - spare / 2)])"
+         "            if sprat_is_given(window) else false;"
+         "  flat = sprat_stft(reshape(signals, [-1, sizes[-2:]]), stride, centred, frame);"
+         "  spectra = reshape(flat, [sizes[:-2], shape_of(flat)[1:]]);"
+         "  frames = sprat_move_axis(spectra, from = -3, to = axis);"
+         "  y = sprat_cast_like(sprat_move_axis(frames, from = -2, to = axis + 1), input); }"},
     {0},
 };

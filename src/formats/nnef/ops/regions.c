@@ -43,7 +43,8 @@ static neighbours neighbours_of(builder *b, value *places, value *size) {
     value *low = clamp_to(b, emit_cast(b, places, SPRAT_I64), last); /* again, for a NaN */
     value *high = emit_binary(b, BINARY_MIN, emit_binary_scalar(b, BINARY_ADD, low, 1), last);
     value *share = emit_binary(b, BINARY_SUB, places, emit_cast(b, low, type));
-    return (neighbours){size, low, high, emit_unsqueeze(b, share, -1)};
+    return (neighbours){
+        .size = size, .low = low, .high = high, .share = emit_unsqueeze(b, share, -1)};
 }
 
 /* `pixels` has a row of channels for each pixel, and `row` counts along the axes before these. */
@@ -217,10 +218,10 @@ static datum load_roi_pool(call *c) {
          "                    stride = [1, 1] + sampling_rate); }"
 
 const operation region_operations[] = {
-    {"roi_resample(" REGIONS ", method = 'symmetric')", load_roi_resample, 0, WIDENS},
-    {ALIGN("avg")},
-    {ALIGN("max")},
-    {"avg_roi_pool(" REGIONS ")", load_roi_pool, REDUCE_SUM, WIDENS},
-    {"max_roi_pool(" REGIONS ")", load_roi_pool, REDUCE_MAX, WIDENS},
+    {"roi_resample(" REGIONS ", method = 'symmetric')", .load = load_roi_resample, .flags = WIDENS},
+    {.definition = ALIGN("avg")},
+    {.definition = ALIGN("max")},
+    {"avg_roi_pool(" REGIONS ")", .load = load_roi_pool, .kind = REDUCE_SUM, .flags = WIDENS},
+    {"max_roi_pool(" REGIONS ")", .load = load_roi_pool, .kind = REDUCE_MAX, .flags = WIDENS},
     {0},
 };

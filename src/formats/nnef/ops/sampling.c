@@ -26,7 +26,7 @@ static int64_t extent_of(const window *w, int axis) {
 }
 
 static taps taps_over(call *c, window w, const fact *x) {
-    taps t = {w};
+    taps t = {.window = w};
     if (!fact_is_fixed(x) || x->rank != w.rank) {
         builder_fail(c->b, SPRAT_ERROR_UNSUPPORTED, "its sizes must be fixed");
         return t;
@@ -143,7 +143,7 @@ static value *spread(call *c, value *x, const window *w, value *index) {
     x = emit_reshape_to(b, emit_expand(b, x, emit_shape(b, places)), I64S(-1));
     value *zeros =
         emit_expand(b, emit_scalar(b, x->fact.type, 0), emit_i64s(b, &t.padded_count, 1));
-    x = emit(b, &op_scatter_elements, &(scatter_attrs){SCATTER_ADD},
+    x = emit(b, &op_scatter_elements, &(scatter_attrs){.kind = SCATTER_ADD},
              INPUTS(zeros, emit_reshape_to(b, places, I64S(-1)), x));
     for (int axis = 0; axis < w->rank; axis++) {
         t.window.pad_before[axis] *= -1;
@@ -181,7 +181,8 @@ static datum load_debox(call *c) {
         repeats = repeats && w.size[axis] == w.stride[axis] && w.dilation[axis] == 1 &&
                   !w.pad_before[axis] && !w.pad_after[axis];
     }
-    resize_attrs nearest = {RESIZE_NEAREST, RESIZE_ASYMMETRIC, RESIZE_FLOOR};
+    resize_attrs nearest = {
+        .mode = RESIZE_NEAREST, .coordinates = RESIZE_ASYMMETRIC, .rounding = RESIZE_FLOOR};
     return give(c, repeats ? enlarge(c->b, x, w.size, w.rank, nearest) : spread(c, x, &w, NULL));
 }
 
@@ -192,7 +193,8 @@ static datum load_multilinear_upsample(call *c) {
     builder *b = c->b;
     value *x = tensor_argument(c, "input");
     integers given = integers_argument(c, "factor");
-    resize_attrs attrs = {RESIZE_LINEAR, coordinates[choice_argument(c, "method", methods)]};
+    resize_attrs attrs = {.mode = RESIZE_LINEAR,
+                          .coordinates = coordinates[choice_argument(c, "method", methods)]};
     pad_mode mode = ignores_border(c) ? PAD_EDGE : border_argument(c);
     bool bordered = mode != PAD_EDGE && attrs.coordinates != RESIZE_ALIGN_CORNERS;
     int rank = rank_of(c, x);
@@ -214,9 +216,10 @@ static datum load_multilinear_upsample(call *c) {
 
 static datum load_resize(call *c) {
     resize_attrs attrs = {
-        (resize_mode)choice_argument(c, "interpolator", resize_mode_names),
-        (resize_coordinates)choice_argument(c, "coord_transformer", resize_coordinate_names),
-        (resize_rounding)choice_argument(c, "nearest_mode", resize_rounding_names),
+        .mode = (resize_mode)choice_argument(c, "interpolator", resize_mode_names),
+        .coordinates =
+            (resize_coordinates)choice_argument(c, "coord_transformer", resize_coordinate_names),
+        .rounding = (resize_rounding)choice_argument(c, "nearest_mode", resize_rounding_names),
         .cubic_a = (float)scalar_argument(c, "cubic_coeff_a"),
         .antialias = integer_argument(c, "antialias"),
         .exclude_outside = integer_argument(c, "exclude_outside"),
@@ -281,9 +284,10 @@ static const char *const grid_modes[] = {"nearest", "bilinear", "bicubic", "near
                                          "linear",  "cubic",    NULL};
 
 static datum load_grid_sample(call *c) {
-    grid_sample_attrs attrs = {(resize_mode)(choice_argument(c, "mode", grid_modes) % 3),
-                               (edge_mode)choice_argument(c, "padding_mode", edge_mode_names),
-                               integer_argument(c, "align_corners")};
+    grid_sample_attrs attrs = {.mode = (resize_mode)(choice_argument(c, "mode", grid_modes) % 3),
+                               .edge =
+                                   (edge_mode)choice_argument(c, "padding_mode", edge_mode_names),
+                               .align_corners = integer_argument(c, "align_corners")};
     value *x = tensor_argument(c, "input");
     return give(c, emit(c->b, &op_grid_sample, &attrs, INPUTS(x, tensor_argument(c, "grid"))));
 }
@@ -305,21 +309,25 @@ static bool save_grid_sample(writer *w, const node *n, const operation *row) {
 #define GRID "(input, grid, mode = 'bilinear', padding_mode = 'zeros', align_corners = false)"
 
 const operation sampling_operations[] = {
-    {"argmax_pool(input, size, " SLIDING ")", load_argmax_pool, 0, WIDENS},
-    {"sample(input, index, size, " SLIDING ")", load_sample, 0, WIDENS},
-    {"desample(input, index, size, " SLIDING ", output_shape = [])", load_desample, 0, WIDENS},
-    {"debox(input, size, " SLIDING ", output_shape = [], normalize = false)", load_debox, 0,
-     WIDENS},
-    {"max_pool_with_index(input, size, " SLIDING ") -> (output, index) {"
-     "  output = max_pool(input, size, border, padding, stride, dilation);"
-     "  index = argmax_pool(input, size, border, padding, stride, dilation); }"},
-    {"nearest_upsample(input, factor) = debox(input, [1, 1] + factor, stride = [1, 1] + factor)"},
+    {"argmax_pool(input, size, " SLIDING ")", .load = load_argmax_pool, .flags = WIDENS},
+    {"sample(input, index, size, " SLIDING ")", .load = load_sample, .flags = WIDENS},
+    {"desample(input, index, size, " SLIDING ", output_shape = [])", .load = load_desample,
+     .flags = WIDENS},
+    {"debox(input, size, " SLIDING ", output_shape = [], normalize = false)", .load = load_debox,
+     .flags = WIDENS},
+    {.definition = "max_pool_with_index(input, size, " SLIDING ") -> (output, index) {"
+                   "  output = max_pool(input, size, border, padding, stride, dilation);"
+                   "  index = argmax_pool(input, size, border, padding, stride, dilation); }"},
+    {.definition = "nearest_upsample(input, factor) = debox(input, [1, 1] + factor, stride = [1, "
+                   "1] + factor)"},
     {"multilinear_upsample(input, factor, method = 'symmetric', border = 'replicate')",
-     load_multilinear_upsample, 0, WIDENS},
-    {"tract_core_resize(input, scales = false, sizes = false, " RESIZING ")", load_resize, 0,
-     WIDENS, &op_resize, save_resize},
-    {"tract_onnx_resize(input, scales, roi = false, " RESIZING ")", load_resize, 0, WIDENS},
-    {"tract_core_grid_sample" GRID, load_grid_sample, 0, WIDENS, &op_grid_sample, save_grid_sample},
-    {"tract_onnx_grid_sample" GRID, load_grid_sample, 0, WIDENS},
+     .load = load_multilinear_upsample, .flags = WIDENS},
+    {"tract_core_resize(input, scales = false, sizes = false, " RESIZING ")", .load = load_resize,
+     .flags = WIDENS, .op = &op_resize, .save = save_resize},
+    {"tract_onnx_resize(input, scales, roi = false, " RESIZING ")", .load = load_resize,
+     .flags = WIDENS},
+    {"tract_core_grid_sample" GRID, .load = load_grid_sample, .flags = WIDENS,
+     .op = &op_grid_sample, .save = save_grid_sample},
+    {"tract_onnx_grid_sample" GRID, .load = load_grid_sample, .flags = WIDENS},
     {0},
 };

@@ -81,7 +81,7 @@ static void read_walk(call *c, const datum *item, link *l) {
 static links read_links(scan *s, const char *name, size_t least_fields) {
     call *c = s->call;
     const datum *list = list_argument(c, name);
-    links all = {call_new(c, link, list->count)};
+    links all = {.items = call_new(c, link, list->count)};
     bool are_outputs = strcmp(name, "output") == 0;
     for (; all.items && (size_t)all.count < list->count && c->b->status == SPRAT_OK; all.count++) {
         const datum *item = &list->items[all.count];
@@ -206,7 +206,8 @@ static graph *read_body(scan *s, level *body) {
 static value **emit_scan(scan *s) {
     call *c = s->call;
     level body = {0};
-    node_spec spec = {&op_scan, &(scan_attrs){s->states.count}, .bodies = {read_body(s, &body)}};
+    node_spec spec = {
+        .op = &op_scan, .attrs = &(scan_attrs){s->states.count}, .bodies = {read_body(s, &body)}};
     c->b->name = c->r->node_name;
     spec.capture_count = (int)body.captures.count;
     value **inputs = call_new(c, value *, s->input_count + spec.capture_count);
@@ -242,7 +243,7 @@ static void gather_inputs(scan *s, size_t *slots, bool lasts) {
 }
 
 static datum load_scan(call *c) {
-    scan s = {c, body_named(c, argument(c, "body"))};
+    scan s = {.call = c, .body = body_named(c, argument(c, "body"))};
     if (!s.body) {
         return datum_integer(0);
     }
@@ -292,13 +293,19 @@ static datum load_gru(call *c) {
         c->r->is_pulsed && c->level == &c->r->top && !integer_argument(c, "reset_every_turn");
     size_t slot = 0;
     inputs[RECURRENT_STATE] = lasts ? pulse_state_open(c, state, &slot) : state;
-    recurrent_attrs attrs = {CELL_GRU,
-                             integer_argument(c, "chunk") < 0 ? RECURRENT_REVERSE
-                                                              : RECURRENT_FORWARD,
-                             {[CELL_GATE] = CELL_SIGMOID, [CELL_CANDIDATE] = CELL_TANH},
-                             .linear_before_reset = true};
+    recurrent_attrs attrs = {
+        .cell = CELL_GRU,
+        .direction = integer_argument(c, "chunk") < 0 ? RECURRENT_REVERSE : RECURRENT_FORWARD,
+        .activations = {[CELL_GATE] = CELL_SIGMOID, [CELL_CANDIDATE] = CELL_TANH},
+        .linear_before_reset = true};
     value *outputs[2];
-    emit_node(b, &(node_spec){&op_recurrent, &attrs, inputs, RECURRENT_INPUTS, 2}, outputs);
+    emit_node(b,
+              &(node_spec){.op = &op_recurrent,
+                           .attrs = &attrs,
+                           .inputs = inputs,
+                           .input_count = RECURRENT_INPUTS,
+                           .output_count = 2},
+              outputs);
     if (lasts) {
         pulse_state_close(c, slot, outputs[1]);
     }
@@ -311,22 +318,23 @@ static datum load_gru(call *c) {
 const operation scan_operations[] = {
     {"tract_core_gru_seq(x, w, r, b = 0, initial_h, hidden, chunk, has_bias = 0,"
      "                   reset_every_turn = 0, emit_y = 1)",
-     load_gru},
+     .load = load_gru},
     {"tract_core_scan(body, scan, full, state, output, skip = 0, reset_every_turn = false,"
      "                external_state = false)",
-     load_scan},
-    {"sprat_gates(x, count, hidden) = [for i in range_of([0] * count)"
-     "  yield sprat_slice(x, [i * hidden], [(i + 1) * hidden], [-1])]"},
-    {"tract_core_lstm_epilogue(preact, c_prev, hidden) -> (h, c) {"
-     "  [enter, leave, forget, candidate] = sprat_gates(reshape(preact, [shape_of(c_prev)[:-1], "
-     "-1]), 4, hidden);"
-     "  c = sigmoid(forget) * c_prev + sigmoid(enter) * tanh(candidate);"
-     "  h = sigmoid(leave) * tanh(c); }"},
-    {"tract_core_gru_epilogue(xh, rh, h_prev, hidden) -> (h) {"
-     "  rows = [shape_of(h_prev)[:-1], -1];"
-     "  [x_keep, x_reset, x_new] = sprat_gates(reshape(xh, rows), 3, hidden);"
-     "  [h_keep, h_reset, h_new] = sprat_gates(reshape(rh, rows), 3, hidden);"
-     "  candidate = tanh(x_new + sigmoid(x_reset + h_reset) * h_new);"
-     "  h = candidate + sigmoid(x_keep + h_keep) * (h_prev - candidate); }"},
+     .load = load_scan},
+    {.definition = "sprat_gates(x, count, hidden) = [for i in range_of([0] * count)"
+                   "  yield sprat_slice(x, [i * hidden], [(i + 1) * hidden], [-1])]"},
+    {.definition = "tract_core_lstm_epilogue(preact, c_prev, hidden) -> (h, c) {"
+                   "  [enter, leave, forget, candidate] = sprat_gates(reshape(preact, "
+                   "[shape_of(c_prev)[:-1], "
+                   "-1]), 4, hidden);"
+                   "  c = sigmoid(forget) * c_prev + sigmoid(enter) * tanh(candidate);"
+                   "  h = sigmoid(leave) * tanh(c); }"},
+    {.definition = "tract_core_gru_epilogue(xh, rh, h_prev, hidden) -> (h) {"
+                   "  rows = [shape_of(h_prev)[:-1], -1];"
+                   "  [x_keep, x_reset, x_new] = sprat_gates(reshape(xh, rows), 3, hidden);"
+                   "  [h_keep, h_reset, h_new] = sprat_gates(reshape(rh, rows), 3, hidden);"
+                   "  candidate = tanh(x_new + sigmoid(x_reset + h_reset) * h_new);"
+                   "  h = candidate + sigmoid(x_keep + h_keep) * (h_prev - candidate); }"},
     {0},
 };

@@ -501,32 +501,37 @@ static bool save_copy(writer *w, const node *n, const operation *row) {
 }
 
 const operation shape_operations[] = {
-    {"reshape(input, shape, axis_start = 0, axis_count = -1)", load_reshape, 0, 0, &op_reshape,
-     save_reshape},
-    {"transpose(input, axes)", load_transpose, 0, 0, &op_transpose, save_transpose},
-    {"concat(values, axis)", load_concat, 0, 0, &op_concat, save_concat},
-    {"slice(input, axes, begin, end, stride = [])", load_slice, 0, 0, &op_slice, save_slice},
-    {CLAMPED_SLICE, load_composed_slice},
-    {STRIDED_SLICE, load_composed_slice},
-    {"squeeze(input, axes)", load_by_sizes, 0, 0, &op_squeeze, save_by_axes},
-    {"unsqueeze(input, axes)", load_by_sizes, 0, 0, &op_unsqueeze, save_by_axes},
-    {"pad(input, padding, border = 'constant', value = 0.0)", load_pad, 0, 0, &op_pad, save_pad},
-    {"copy(x) = x", NULL, 0, 0, &op_identity, save_copy},
-    {OPAQUE_COPY, load_copy},
-    {"split(value, axis, ratios)", load_split},
-    {"tile(input, repeats)", load_tile},
-    {"copy_n(x, times) = [x] * times"},
-    {"stack(values, axis) = concat([for v in values yield unsqueeze(v, [axis])], axis)"},
-    {"unstack(value, axis) = [for i in range_of([0] * integer(shape_of(value)[axis]))"
-     "  yield squeeze(slice(value, [axis], [i], [i + 1]), [axis])]"},
-    {"tract_core_shape_of(input) = sprat_shape(input, end = 12)", NULL, 0, 0, &op_shape,
-     save_shape},
-    {"tract_core_broadcast(input, shape)", load_by_sizes, 0, 0, &op_expand, save_expand},
-    {"tract_core_downsample(input, axis, stride, modulo = 0)", load_downsample},
-    {"tract_core_dyn_slice(input, start, end, len = 0, axis = 0, to_the_end = 0) -> (y) {"
-     "  last = 9223372036854775807 if to_the_end else end;"
-     "  y = sprat_slice(input, reshape(tract_core_cast(start, 'i64'), [1]),"
-     "                  reshape(tract_core_cast(last, 'i64'), [1]), [axis]); }"},
-    {"tract_core_force_eval(inputs, slots = []) = inputs"},
+    {"reshape(input, shape, axis_start = 0, axis_count = -1)", .load = load_reshape,
+     .op = &op_reshape, .save = save_reshape},
+    {"transpose(input, axes)", .load = load_transpose, .op = &op_transpose, .save = save_transpose},
+    {"concat(values, axis)", .load = load_concat, .op = &op_concat, .save = save_concat},
+    {"slice(input, axes, begin, end, stride = [])", .load = load_slice, .op = &op_slice,
+     .save = save_slice},
+    {CLAMPED_SLICE, .load = load_composed_slice},
+    {STRIDED_SLICE, .load = load_composed_slice},
+    {"squeeze(input, axes)", .load = load_by_sizes, .op = &op_squeeze, .save = save_by_axes},
+    {"unsqueeze(input, axes)", .load = load_by_sizes, .op = &op_unsqueeze, .save = save_by_axes},
+    {"pad(input, padding, border = 'constant', value = 0.0)", .load = load_pad, .op = &op_pad,
+     .save = save_pad},
+    {"copy(x) = x", .op = &op_identity, .save = save_copy},
+    {OPAQUE_COPY, .load = load_copy},
+    {"split(value, axis, ratios)", .load = load_split},
+    {"tile(input, repeats)", .load = load_tile},
+    {.definition = "copy_n(x, times) = [x] * times"},
+    {.definition =
+         "stack(values, axis) = concat([for v in values yield unsqueeze(v, [axis])], axis)"},
+    {.definition = "unstack(value, axis) = [for i in range_of([0] * integer(shape_of(value)[axis]))"
+                   "  yield squeeze(slice(value, [axis], [i], [i + 1]), [axis])]"},
+    {"tract_core_shape_of(input) = sprat_shape(input, end = 12)", .op = &op_shape,
+     .save = save_shape},
+    {"tract_core_broadcast(input, shape)", .load = load_by_sizes, .op = &op_expand,
+     .save = save_expand},
+    {"tract_core_downsample(input, axis, stride, modulo = 0)", .load = load_downsample},
+    {.definition =
+         "tract_core_dyn_slice(input, start, end, len = 0, axis = 0, to_the_end = 0) -> (y) {"
+         "  last = 9223372036854775807 if to_the_end else end;"
+         "  y = sprat_slice(input, reshape(tract_core_cast(start, 'i64'), [1]),"
+         "                  reshape(tract_core_cast(last, 'i64'), [1]), [axis]); }"},
+    {.definition = "tract_core_force_eval(inputs, slots = []) = inputs"},
     {0},
 };

@@ -215,7 +215,8 @@ static value *stored_value(call *c, const member *m, const integers *shape, dtyp
     builder *b = c->b;
     if (m->scales) {
         value *codes = emit_tensor(b, t);
-        value *x = emit(b, &op_dequantize, &(quantize_attrs){1, Q4_BLOCK, SPRAT_F32},
+        value *x = emit(b, &op_dequantize,
+                        &(quantize_attrs){.axis = 1, .block = Q4_BLOCK, .to = SPRAT_F32},
                         INPUTS(codes, emit_tensor(b, m->scales)));
         return emit_reshape_to(b, x, shape->at, shape->count);
     }
@@ -334,13 +335,13 @@ static datum load_submodel(call *c) {
 }
 
 const operation tensor_operations[] = {
-    {"external(shape)", load_external, .flags = DECLARES},
-    {"tract_core_external(datum_type, shape)", load_tract_external, .flags = DECLARES},
-    {"sprat_external(type, shape = false)", load_own_external, .flags = DECLARES},
-    {"variable(shape, label)", load_variable},
-    {"sprat_variable(shape, label, type)", load_variable},
-    {"constant(shape, value)", load_constant},
-    {"sprat_container(items, type, shape)", load_container},
-    {"tract_core_submodel(input, label)", load_submodel},
+    {"external(shape)", .load = load_external, .flags = DECLARES},
+    {"tract_core_external(datum_type, shape)", .load = load_tract_external, .flags = DECLARES},
+    {"sprat_external(type, shape = false)", .load = load_own_external, .flags = DECLARES},
+    {"variable(shape, label)", .load = load_variable},
+    {"sprat_variable(shape, label, type)", .load = load_variable},
+    {"constant(shape, value)", .load = load_constant},
+    {"sprat_container(items, type, shape)", .load = load_container},
+    {"tract_core_submodel(input, label)", .load = load_submodel},
     {0},
 };

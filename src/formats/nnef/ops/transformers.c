@@ -16,7 +16,8 @@ static datum load_sdpa(call *c) {
         inputs[ATTENTION_MASK] = typed_argument(c, "mask", visible ? SPRAT_BOOL : SPRAT_F32);
     }
     bool scaled = has_argument(c, "scale");
-    attention_attrs attrs = {scaled ? (float)scalar_argument(c, "scale") : 1, !scaled,
+    attention_attrs attrs = {.scale = scaled ? (float)scalar_argument(c, "scale") : 1,
+                             .scale_by_depth = !scaled,
                              .left_window = WINDOW_OPEN,
                              .right_window = integer_argument(c, "is_causal") ? 0 : WINDOW_OPEN};
     return give(c, emit(c->b, &op_attention, &attrs, inputs, ATTENTION_INPUTS));
@@ -28,7 +29,8 @@ static datum load_composed(call *c) {
     for (int i = 0; i < (argument(c, "mask")->kind == DATUM_TENSOR ? 4 : 3); i++) {
         inputs[i] = tensor_argument(c, names[i]);
     }
-    attention_attrs attrs = {(float)scalar_argument(c, "scale"), .left_window = WINDOW_OPEN,
+    attention_attrs attrs = {.scale = (float)scalar_argument(c, "scale"),
+                             .left_window = WINDOW_OPEN,
                              .right_window = WINDOW_OPEN,
                              .empty_rows = (attention_empty_rows)c->row->kind};
     return give(c, emit(c->b, &op_attention, &attrs, inputs, ATTENTION_INPUTS));
@@ -89,45 +91,55 @@ static bool save_composed(writer *w, const node *n, const operation *row) {
 const operation transformer_operations[] = {
     {"tract_transformers_sdpa(q, k, v, mask = false, scale = false, datum_type = '',"
      "                        acc_datum_type = '', is_causal = false)",
-     load_sdpa, 0, WIDENS},
-    {ATTENTION("attention", "w"), load_composed, EMPTY_ROWS_NAN, 0, &op_attention, save_composed},
-    {ATTENTION("attention_without_nan", "select(eq(w, w), w, 0.0)"), load_composed,
-     EMPTY_OR_NAN_ROWS_ZERO, 0, &op_attention, save_composed},
-    {"tract_transformers_scaled_masked_softmax(input, mask, scale, post_softmax_mask = false) -> "
-     "(y) {"
-     "  masked = select(mask, input * scale, -inf) if sprat_is_logical(mask) else input * scale + "
-     "mask;"
-     "  weights = softmax(masked, [-1]);"
-     "  y = select(mask, weights, 0.0) if post_softmax_mask && sprat_is_logical(mask) else "
-     "weights; }"},
-    {"tract_transformers_apply_rope(input, cos, sin)", load_rope, 0, WIDENS},
-    {"tract_core_clamped_swiglu(gate, up, alpha, limit) -> (y) {"
-     "  capped = min(sprat_widen(gate), limit);"
-     "  y = (clamp(sprat_widen(up), -limit, limit) + 1.0) * capped * sigmoid(capped * alpha); }"},
+     .load = load_sdpa, .flags = WIDENS},
+    {ATTENTION("attention", "w"), .load = load_composed, .kind = EMPTY_ROWS_NAN,
+     .op = &op_attention, .save = save_composed},
+    {ATTENTION("attention_without_nan", "select(eq(w, w), w, 0.0)"), .load = load_composed,
+     .kind = EMPTY_OR_NAN_ROWS_ZERO, .op = &op_attention, .save = save_composed},
+    {.definition =
+         "tract_transformers_scaled_masked_softmax(input, mask, scale, post_softmax_mask = false) "
+         "-> "
+         "(y) {"
+         "  masked = select(mask, input * scale, -inf) if sprat_is_logical(mask) else input * "
+         "scale + "
+         "mask;"
+         "  weights = softmax(masked, [-1]);"
+         "  y = select(mask, weights, 0.0) if post_softmax_mask && sprat_is_logical(mask) else "
+         "weights; }"},
+    {"tract_transformers_apply_rope(input, cos, sin)", .load = load_rope, .flags = WIDENS},
+    {.definition = "tract_core_clamped_swiglu(gate, up, alpha, limit) -> (y) {"
+                   "  capped = min(sprat_widen(gate), limit);"
+                   "  y = (clamp(sprat_widen(up), -limit, limit) + 1.0) * capped * sigmoid(capped "
+                   "* alpha); }"},
 
     /* One frame of [..., channels] meets a state and weights of [channels, taps]. */
-    {"tract_transformers_causal_conv1d_update(input, weight, initial_state) -> (output, state) {"
-     "  frame = reshape(input, [shape_of(initial_state)[:-1], 1]);"
-     "  state = concat([sprat_slice(initial_state, [1], [1073741824], [-1]), frame], -1);"
-     "  taps = sprat_binary(sprat_widen(state), sprat_widen(weight), kind = 'mul');"
-     "  output = sprat_cast_like(reshape(silu(sum_reduce(taps, [-1])), shape_of(input)), input); "
-     "}"},
+    {.definition =
+         "tract_transformers_causal_conv1d_update(input, weight, initial_state) -> (output, state) "
+         "{"
+         "  frame = reshape(input, [shape_of(initial_state)[:-1], 1]);"
+         "  state = concat([sprat_slice(initial_state, [1], [1073741824], [-1]), frame], -1);"
+         "  taps = sprat_binary(sprat_widen(state), sprat_widen(weight), kind = 'mul');"
+         "  output = sprat_cast_like(reshape(silu(sum_reduce(taps, [-1])), shape_of(input)), "
+         "input); "
+         "}"},
 
     /* One step of the gated delta rule, on a state of [..., key depth, value depth]. */
-    {"sprat_unit_rows(x, depth) -> (y) {"
-     "  rows = reshape(sprat_widen(x), [-1, 1, depth]);"
-     "  y = rows * rsqrt(sum_reduce(sqr(rows), [2]) + 1e-6); }"},
-    {"tract_transformers_gdn_recurrent(query, key, value, log_decay, beta, initial_state)"
-     "    -> (output, state) {"
-     "  [depth, width] = shape_of(initial_state)[-2:];"
-     "  k = sprat_unit_rows(key, depth);"
-     "  heads = shape_of(k)[0];"
-     "  decay = exp(reshape(sprat_widen(log_decay), [heads]));"
-     "  faded = reshape(sprat_widen(initial_state), [heads, depth, width]) * decay;"
-     "  error = reshape(sprat_widen(value), [heads, 1, width]) - matmul(k, faded);"
-     "  next = faded + matmul(k, error * reshape(sprat_widen(beta), [heads]), transposeA = true);"
-     "  read = matmul(sprat_unit_rows(query, depth), next) * scalar(depth) ^ -0.5;"
-     "  output = sprat_cast_like(reshape(read, shape_of(value)), value);"
-     "  state = sprat_cast_like(reshape(next, shape_of(initial_state)), initial_state); }"},
+    {.definition = "sprat_unit_rows(x, depth) -> (y) {"
+                   "  rows = reshape(sprat_widen(x), [-1, 1, depth]);"
+                   "  y = rows * rsqrt(sum_reduce(sqr(rows), [2]) + 1e-6); }"},
+    {.definition =
+         "tract_transformers_gdn_recurrent(query, key, value, log_decay, beta, initial_state)"
+         "    -> (output, state) {"
+         "  [depth, width] = shape_of(initial_state)[-2:];"
+         "  k = sprat_unit_rows(key, depth);"
+         "  heads = shape_of(k)[0];"
+         "  decay = exp(reshape(sprat_widen(log_decay), [heads]));"
+         "  faded = reshape(sprat_widen(initial_state), [heads, depth, width]) * decay;"
+         "  error = reshape(sprat_widen(value), [heads, 1, width]) - matmul(k, faded);"
+         "  next = faded + matmul(k, error * reshape(sprat_widen(beta), [heads]), transposeA = "
+         "true);"
+         "  read = matmul(sprat_unit_rows(query, depth), next) * scalar(depth) ^ -0.5;"
+         "  output = sprat_cast_like(reshape(read, shape_of(value)), value);"
+         "  state = sprat_cast_like(reshape(next, shape_of(initial_state)), initial_state); }"},
     {0},
 };

@@ -31,7 +31,7 @@ window window_argument(call *c, int rank) {
         builder_fail(c->b, SPRAT_ERROR_SHAPE, "a window slides along 1 to %d axes", MAX_SPATIAL);
         rank = 1;
     }
-    window w = {rank, .padding = pads.count ? WINDOW_EXPLICIT : WINDOW_SAME_UPPER};
+    window w = {.rank = rank, .padding = pads.count ? WINDOW_EXPLICIT : WINDOW_SAME_UPPER};
     read_steps(c, "stride", rank, w.stride);
     read_steps(c, "dilation", rank, w.dilation);
     if (has_argument(c, "size")) {
@@ -389,8 +389,8 @@ static void check_output_shape(call *c, const conv_transpose_attrs *a, const fac
 static datum load_deconv(call *c) {
     value *x = tensor_argument(c, "input");
     value *filter = typed_argument(c, "filter", x->fact.type);
-    conv_transpose_attrs attrs = {window_argument(c, rank_of(c, filter) - 2),
-                                  groups_argument(c, output_channels(c, x))};
+    conv_transpose_attrs attrs = {.window = window_argument(c, rank_of(c, filter) - 2),
+                                  .groups = groups_argument(c, output_channels(c, x))};
     filter = c->r->module->is_tract ? swap_filter(c->b, filter, attrs.groups) : filter;
     read_output_shape(c, x, filter, &attrs);
     conv_transpose_attrs given = attrs;
@@ -509,37 +509,45 @@ static datum load_lrn(call *c) {
 }
 
 const operation window_operations[] = {
-    {"conv(input, filter, bias = 0.0, " SLIDING ", groups = 1)", load_conv, 0, WIDENS, &op_conv,
-     save_conv},
-    {"deconv(input, filter, bias = 0.0, " SLIDING ", output_shape = [], groups = 1)", load_deconv,
-     0, WIDENS, &op_conv_transpose, save_deconv},
-    {"max_pool(input, size, " SLIDING ")", load_pool, POOL_MAX, WIDENS, &op_pool, save_pool},
-    {"avg_pool(input, size, " SLIDING ")", load_pool, POOL_AVERAGE, WIDENS, &op_pool, save_pool},
-    {"box(input, size, " SLIDING ", normalize = false)", load_pool, POOL_SUM, WIDENS, &op_pool,
-     save_pool},
+    {"conv(input, filter, bias = 0.0, " SLIDING ", groups = 1)", .load = load_conv, .flags = WIDENS,
+     .op = &op_conv, .save = save_conv},
+    {"deconv(input, filter, bias = 0.0, " SLIDING ", output_shape = [], groups = 1)",
+     .load = load_deconv, .flags = WIDENS, .op = &op_conv_transpose, .save = save_deconv},
+    {"max_pool(input, size, " SLIDING ")", .load = load_pool, .kind = POOL_MAX, .flags = WIDENS,
+     .op = &op_pool, .save = save_pool},
+    {"avg_pool(input, size, " SLIDING ")", .load = load_pool, .kind = POOL_AVERAGE, .flags = WIDENS,
+     .op = &op_pool, .save = save_pool},
+    {"box(input, size, " SLIDING ", normalize = false)", .load = load_pool, .kind = POOL_SUM,
+     .flags = WIDENS, .op = &op_pool, .save = save_pool},
     {"tract_core_qconv(input, filter, bias = 0, " SLIDING ", groups = 1, group = false, a0 = 0,"
      "  a_scale = 1.0, b0 = 0, b_scale = 1.0, c0 = 0, c_scale = 1.0, output_dt = '')",
-     load_quantised_conv},
+     .load = load_quantised_conv},
 
-    {"rms_pool(input, size, " SLIDING ") ="
-     "  sqrt(avg_pool(sqr(input), size, border, padding, stride, dilation))"},
-    {"separable_conv(input, plane_filter, point_filter, bias = 0.0, " SLIDING ", groups = 1) ="
-     "  conv(conv(input, plane_filter, 0.0, border, padding, stride, dilation, 0), point_filter,"
-     "       bias, groups = groups)"},
-    {"separable_deconv(input, plane_filter, point_filter, bias = 0.0, " SLIDING ","
-     "                 output_shape = [], groups = 1) ="
-     "  deconv(deconv(input, point_filter, groups = groups), plane_filter, bias, border, padding,"
-     "         stride, dilation, output_shape, 0)"},
-    {"nearest_downsample(input, factor) = box(input, [1], padding = [(0, 0)], stride = [1, 1] + "
-     "factor)"},
-    {"area_downsample(input, factor) ="
-     "  avg_pool(input, [1, 1] + factor, padding = [(0, 0)], stride = [1, 1] + factor)"},
-    {"local_response_normalization(input, size, alpha = 1.0, beta = 0.5, bias = 1.0)", load_lrn, 0,
-     WIDENS},
-    {"local_mean_normalization(input, size) = input - avg_pool(input, size)"},
-    {"local_variance_normalization(input, size, bias = 0.0, epsilon = 0.0) ="
-     "  input / max(rms_pool(input, size) + bias, epsilon)"},
-    {"local_contrast_normalization(input, size, bias = 0.0, epsilon = 0.0) ="
-     "  local_variance_normalization(local_mean_normalization(input, size), size, bias, epsilon)"},
+    {.definition = "rms_pool(input, size, " SLIDING ") ="
+                   "  sqrt(avg_pool(sqr(input), size, border, padding, stride, dilation))"},
+    {.definition =
+         "separable_conv(input, plane_filter, point_filter, bias = 0.0, " SLIDING ", groups = 1) ="
+         "  conv(conv(input, plane_filter, 0.0, border, padding, stride, dilation, 0), "
+         "point_filter,"
+         "       bias, groups = groups)"},
+    {.definition = "separable_deconv(input, plane_filter, point_filter, bias = 0.0, " SLIDING ","
+                   "                 output_shape = [], groups = 1) ="
+                   "  deconv(deconv(input, point_filter, groups = groups), plane_filter, bias, "
+                   "border, padding,"
+                   "         stride, dilation, output_shape, 0)"},
+    {.definition = "nearest_downsample(input, factor) = box(input, [1], padding = [(0, 0)], stride "
+                   "= [1, 1] + "
+                   "factor)"},
+    {.definition =
+         "area_downsample(input, factor) ="
+         "  avg_pool(input, [1, 1] + factor, padding = [(0, 0)], stride = [1, 1] + factor)"},
+    {"local_response_normalization(input, size, alpha = 1.0, beta = 0.5, bias = 1.0)",
+     .load = load_lrn, .flags = WIDENS},
+    {.definition = "local_mean_normalization(input, size) = input - avg_pool(input, size)"},
+    {.definition = "local_variance_normalization(input, size, bias = 0.0, epsilon = 0.0) ="
+                   "  input / max(rms_pool(input, size) + bias, epsilon)"},
+    {.definition = "local_contrast_normalization(input, size, bias = 0.0, epsilon = 0.0) ="
+                   "  local_variance_normalization(local_mean_normalization(input, size), size, "
+                   "bias, epsilon)"},
     {0},
 };

@@ -97,27 +97,32 @@ static void import_shrink(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"Celu", 12, {1, 1}, import_celu, ONNX_WIDEN},
-    {"Elu", 1, {1, 1}, import_elu, ONNX_WIDEN},
-    {"Gelu", 20, {1, 1}, import_gelu, ONNX_WIDEN},
-    {"HardSigmoid", 1, {1, 1}, import_hard_sigmoid, ONNX_WIDEN},
-    {"HardSwish", 14, {1, 1}, import_hard_swish, ONNX_WIDEN},
-    {"LeakyRelu", 1, {1, 1}, import_leaky_relu, ONNX_WIDEN},
-    {"Mish", 18, {1, 1}, import_mish, ONNX_WIDEN},
-    {"Selu", 1, {1, 1}, import_selu, ONNX_WIDEN},
-    {"Shrink", 9, {1, 1}, import_shrink, ONNX_WIDEN},
-    {"Softsign", 1, {1, 1}, import_softsign, ONNX_WIDEN},
-    {"Swish", 24, {1, 1}, import_swish, ONNX_WIDEN},
-    {"ThresholdedRelu", 1, {1, 1}, import_thresholded_relu, ONNX_WIDEN},
-    {NULL},
+    {"Celu", .since = 12, .inputs = {1, 1}, .import = import_celu, .flags = ONNX_WIDEN},
+    {"Elu", .since = 1, .inputs = {1, 1}, .import = import_elu, .flags = ONNX_WIDEN},
+    {"Gelu", .since = 20, .inputs = {1, 1}, .import = import_gelu, .flags = ONNX_WIDEN},
+    {"HardSigmoid", .since = 1, .inputs = {1, 1}, .import = import_hard_sigmoid,
+     .flags = ONNX_WIDEN},
+    {"HardSwish", .since = 14, .inputs = {1, 1}, .import = import_hard_swish, .flags = ONNX_WIDEN},
+    {"LeakyRelu", .since = 1, .inputs = {1, 1}, .import = import_leaky_relu, .flags = ONNX_WIDEN},
+    {"Mish", .since = 18, .inputs = {1, 1}, .import = import_mish, .flags = ONNX_WIDEN},
+    {"Selu", .since = 1, .inputs = {1, 1}, .import = import_selu, .flags = ONNX_WIDEN},
+    {"Shrink", .since = 9, .inputs = {1, 1}, .import = import_shrink, .flags = ONNX_WIDEN},
+    {"Softsign", .since = 1, .inputs = {1, 1}, .import = import_softsign, .flags = ONNX_WIDEN},
+    {"Swish", .since = 24, .inputs = {1, 1}, .import = import_swish, .flags = ONNX_WIDEN},
+    {"ThresholdedRelu", .since = 1, .inputs = {1, 1}, .import = import_thresholded_relu,
+     .flags = ONNX_WIDEN},
+    {0},
 };
 
 static const onnx_op microsoft_ops[] = {
-    {"BiasGelu", 1, {2, 2}, import_biased_gelu, ONNX_WIDEN, UNARY_GELU},
-    {"FastGelu", 1, {1, 2}, import_biased_gelu, ONNX_WIDEN, UNARY_GELU_TANH},
-    {"Gelu", 1, {1, 1}, import_biased_gelu, ONNX_WIDEN, UNARY_GELU},
-    {"QuickGelu", 1, {1, 1}, import_quick_gelu, ONNX_WIDEN},
-    {NULL},
+    {"BiasGelu", .since = 1, .inputs = {2, 2}, .import = import_biased_gelu, .flags = ONNX_WIDEN,
+     .variant = UNARY_GELU},
+    {"FastGelu", .since = 1, .inputs = {1, 2}, .import = import_biased_gelu, .flags = ONNX_WIDEN,
+     .variant = UNARY_GELU_TANH},
+    {"Gelu", .since = 1, .inputs = {1, 1}, .import = import_biased_gelu, .flags = ONNX_WIDEN,
+     .variant = UNARY_GELU},
+    {"QuickGelu", .since = 1, .inputs = {1, 1}, .import = import_quick_gelu, .flags = ONNX_WIDEN},
+    {0},
 };
 
 const onnx_op_table onnx_activation_ops = {"", ops};

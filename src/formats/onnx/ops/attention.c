@@ -226,10 +226,11 @@ static void import_attention(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"Attention", 23, {3, 6}, import_attention},
-    {"Attention", 24, {3, 7}, import_attention},
-    {"RotaryEmbedding", 23, {3, 4}, import_rotary, ONNX_WIDEN},
-    {NULL},
+    {"Attention", .since = 23, .inputs = {3, 6}, .import = import_attention},
+    {"Attention", .since = 24, .inputs = {3, 7}, .import = import_attention},
+    {"RotaryEmbedding", .since = 23, .inputs = {3, 4}, .import = import_rotary,
+     .flags = ONNX_WIDEN},
+    {0},
 };
 
 const onnx_op_table onnx_attention_ops = {"", ops};

@@ -266,7 +266,9 @@ static void read_grouped_operands(onnx_node *n, value *in[ATTENTION_INPUTS]) {
     float epsilon = onnx_float(n, "qk_norm_epsilon", 1e-6F);
     for (int i = ATTENTION_Q; i <= ATTENTION_K; i++) {
         layer_norm_attrs norm = {
-            -1, onnx_float(n, i ? "k_norm_epsilon" : "q_norm_epsilon", epsilon), true};
+            .axis = -1,
+            .epsilon = onnx_float(n, i ? "k_norm_epsilon" : "q_norm_epsilon", epsilon),
+            .rms = true};
         in[i] = n->in[GQA_QUERY_NORM + i]
                     ? emit_layer_norm(b, in[i], n->in[GQA_QUERY_NORM + i], NULL, norm)
                     : in[i];
@@ -360,11 +362,13 @@ static void import_grouped(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"Attention", 1, {2, 7}, import_attention, ONNX_WIDEN},
-    {"GroupQueryAttention", 1, {1, GQA_INPUTS}, import_grouped, ONNX_WIDEN},
-    {"MultiHeadAttention", 1, {1, MHA_INDIRECTION + 1}, import_multi_head, ONNX_WIDEN},
-    {"RotaryEmbedding", 1, {4, 4}, import_rotary, ONNX_WIDEN},
-    {NULL},
+    {"Attention", .since = 1, .inputs = {2, 7}, .import = import_attention, .flags = ONNX_WIDEN},
+    {"GroupQueryAttention", .since = 1, .inputs = {1, GQA_INPUTS}, .import = import_grouped,
+     .flags = ONNX_WIDEN},
+    {"MultiHeadAttention", .since = 1, .inputs = {1, MHA_INDIRECTION + 1},
+     .import = import_multi_head, .flags = ONNX_WIDEN},
+    {"RotaryEmbedding", .since = 1, .inputs = {4, 4}, .import = import_rotary, .flags = ONNX_WIDEN},
+    {0},
 };
 
 const onnx_op_table onnx_microsoft_attention_ops = {"com.microsoft", ops};

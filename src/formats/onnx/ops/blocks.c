@@ -58,7 +58,12 @@ static void import_grouped_matmul(onnx_node *n) {
     value *weights = emit_gather(&body.b, body_capture(&body, n->in[1]), in[1], 0);
     value *y =
         emit(&body.b, &op_matmul, &attrs, INPUTS(emit_unsqueeze(&body.b, in[0], 0), weights));
-    node_spec spec = {&op_scan, &(scan_attrs){0}, scanned, 2, 1, {body_close(&body, &y, 1)}};
+    node_spec spec = {.op = &op_scan,
+                      .attrs = &(scan_attrs){0},
+                      .inputs = scanned,
+                      .input_count = 2,
+                      .output_count = 1,
+                      .bodies = {body_close(&body, &y, 1)}};
     emit_with_bodies(n, onnx_level(n), spec, &captures, &y);
     value *width = emit_size_of_axis(b, n->in[1], attrs.transpose_b ? 1 : 2);
     y = emit_reshape(b, y, emit_concat(b, 0, INPUTS(emit_shape(b, groups), width)));
@@ -257,7 +262,11 @@ static void scan_linear_attention(onnx_node *n, value **in, int count, value **o
     }
     capture_list captures = {0};
     level body;
-    node_spec spec = {&op_scan, &(scan_attrs){1}, in, count, onnx_wants(n, 2) ? 3 : 2};
+    node_spec spec = {.op = &op_scan,
+                      .attrs = &(scan_attrs){1},
+                      .inputs = in,
+                      .input_count = count,
+                      .output_count = onnx_wants(n, 2) ? 3 : 2};
     value **rows = body_open(n, &body, onnx_level(n), &captures, facts, count);
     if (rows) {
         linear_attention_step(&body.b, rows, n->in[4] != NULL, n->in[5] != NULL, out);
@@ -397,24 +406,28 @@ static void import_embed_layer_norm(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"CausalConvWithState", 27, {2, 4}, import_causal_conv, ONNX_WIDEN},
-    {"GeGLU", 29, {2, 2}, import_geglu, ONNX_WIDEN},
-    {"GroupedMatMul", 29, {3, 4}, import_grouped_matmul, ONNX_WIDEN},
-    {"LinearAttention", 27, {3, 6}, import_linear_attention},
-    {"SwiGLU", 28, {2, 2}, import_swiglu, ONNX_WIDEN},
-    {NULL},
+    {"CausalConvWithState", .since = 27, .inputs = {2, 4}, .import = import_causal_conv,
+     .flags = ONNX_WIDEN},
+    {"GeGLU", .since = 29, .inputs = {2, 2}, .import = import_geglu, .flags = ONNX_WIDEN},
+    {"GroupedMatMul", .since = 29, .inputs = {3, 4}, .import = import_grouped_matmul,
+     .flags = ONNX_WIDEN},
+    {"LinearAttention", .since = 27, .inputs = {3, 6}, .import = import_linear_attention},
+    {"SwiGLU", .since = 28, .inputs = {2, 2}, .import = import_swiglu, .flags = ONNX_WIDEN},
+    {0},
 };
 
 static const onnx_op preview_ops[] = {
-    {"FlexAttention", 1, {3, 3}, import_flex_attention},
-    {NULL},
+    {"FlexAttention", .since = 1, .inputs = {3, 3}, .import = import_flex_attention},
+    {0},
 };
 
 static const onnx_op microsoft_ops[] = {
-    {"CausalConvWithState", 1, {2, 4}, import_microsoft_causal_conv, ONNX_WIDEN},
-    {"EmbedLayerNormalization", 1, {1, 9}, import_embed_layer_norm},
-    {"LinearAttention", 1, {3, 6}, import_microsoft_linear_attention, 0, MICROSOFT},
-    {NULL},
+    {"CausalConvWithState", .since = 1, .inputs = {2, 4}, .import = import_microsoft_causal_conv,
+     .flags = ONNX_WIDEN},
+    {"EmbedLayerNormalization", .since = 1, .inputs = {1, 9}, .import = import_embed_layer_norm},
+    {"LinearAttention", .since = 1, .inputs = {3, 6}, .import = import_microsoft_linear_attention,
+     .variant = MICROSOFT},
+    {0},
 };
 
 const onnx_op_table onnx_block_ops = {"", ops};

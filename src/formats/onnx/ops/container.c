@@ -229,18 +229,19 @@ static void import_optional_get_element(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"ConcatFromSequence", 11, {1, 1}, import_concat_from_sequence},
-    {"Optional", 15, {0, 1}, import_optional},
-    {"OptionalGetElement", 15, {1, 1}, import_optional_get_element},
-    {"OptionalHasElement", 15, {0, 1}, import_optional_has_element},
-    {"SequenceAt", 11, {2, 2}, import_sequence_at},
-    {"SequenceConstruct", 11, {1, VARIADIC}, import_sequence_construct},
-    {"SequenceEmpty", 11, {0, 0}, import_sequence_empty},
-    {"SequenceErase", 11, {1, 2}, import_sequence_erase},
-    {"SequenceInsert", 11, {2, 3}, import_sequence_insert},
-    {"SequenceLength", 11, {1, 1}, import_sequence_length},
-    {"SplitToSequence", 11, {1, 2}, import_split_to_sequence},
-    {NULL},
+    {"ConcatFromSequence", .since = 11, .inputs = {1, 1}, .import = import_concat_from_sequence},
+    {"Optional", .since = 15, .inputs = {0, 1}, .import = import_optional},
+    {"OptionalGetElement", .since = 15, .inputs = {1, 1}, .import = import_optional_get_element},
+    {"OptionalHasElement", .since = 15, .inputs = {0, 1}, .import = import_optional_has_element},
+    {"SequenceAt", .since = 11, .inputs = {2, 2}, .import = import_sequence_at},
+    {"SequenceConstruct", .since = 11, .inputs = {1, VARIADIC},
+     .import = import_sequence_construct},
+    {"SequenceEmpty", .since = 11, .inputs = {0, 0}, .import = import_sequence_empty},
+    {"SequenceErase", .since = 11, .inputs = {1, 2}, .import = import_sequence_erase},
+    {"SequenceInsert", .since = 11, .inputs = {2, 3}, .import = import_sequence_insert},
+    {"SequenceLength", .since = 11, .inputs = {1, 1}, .import = import_sequence_length},
+    {"SplitToSequence", .since = 11, .inputs = {1, 2}, .import = import_split_to_sequence},
+    {0},
 };
 
 const onnx_op_table onnx_container_ops = {"", ops};

@@ -118,7 +118,11 @@ static void import_if(onnx_node *n) {
     branch sides[2] = {0};
     capture_list captures = {0};
     import_branches(n, condition, sides, &captures);
-    node_spec spec = {&op_if, NULL, &condition, 1, n->output_count};
+    node_spec spec = {.op = &op_if,
+                      .attrs = NULL,
+                      .inputs = &condition,
+                      .input_count = 1,
+                      .output_count = n->output_count};
     for (int index = 0; index < 2; index++) {
         if (n->b->status == SPRAT_OK) {
             spec.bodies[index] = body_close(&sides[index].level, sides[index].out, n->output_count);
@@ -215,9 +219,19 @@ static void import_loop(onnx_node *n) {
     facts[1] = fact_of_shape(SPRAT_BOOL, 0, NULL);
     n->in[0] = as_scalar(b, n->in[0]);
     n->in[1] = as_scalar(b, n->in[1]);
-    repetition r = {onnx_level(n), n->in + 2,           carried, 2, 1,
-                    carried + 2,   n->output_count + 1, facts};
-    node_spec spec = {&op_loop, NULL, n->in, carried + 2, n->output_count};
+    repetition r = {.at = onnx_level(n),
+                    .carried = n->in + 2,
+                    .carried_count = carried,
+                    .leading_inputs = 2,
+                    .leading_outputs = 1,
+                    .input_count = carried + 2,
+                    .output_count = n->output_count + 1,
+                    .facts = facts};
+    node_spec spec = {.op = &op_loop,
+                      .attrs = NULL,
+                      .inputs = n->in,
+                      .input_count = carried + 2,
+                      .output_count = n->output_count};
     value **out = import_repeated(n, &r);
     if (out) {
         out[0] = as_scalar(&r.body.b, out[0]);
@@ -272,8 +286,19 @@ static void emit_scan(onnx_node *n, level *at, value **inputs, int count, int ca
     for (int i = carried; facts && i < count; i++) {
         facts[i] = fact_of_row(&inputs[i]->fact);
     }
-    repetition r = {at, inputs, carried, 0, 0, count, n->output_count, facts};
-    node_spec spec = {&op_scan, &(scan_attrs){carried}, inputs, count, n->output_count};
+    repetition r = {.at = at,
+                    .carried = inputs,
+                    .carried_count = carried,
+                    .leading_inputs = 0,
+                    .leading_outputs = 0,
+                    .input_count = count,
+                    .output_count = n->output_count,
+                    .facts = facts};
+    node_spec spec = {.op = &op_scan,
+                      .attrs = &(scan_attrs){carried},
+                      .inputs = inputs,
+                      .input_count = count,
+                      .output_count = n->output_count};
     value **out = facts ? import_repeated(n, &r) : NULL;
     spec.bodies[0] = out ? body_close(&r.body, out, n->output_count) : NULL;
     emit_with_bodies(n, at, spec, &r.captures, outputs);
@@ -363,7 +388,11 @@ static void import_batched_scan(onnx_node *n) {
         return;
     }
     scan_item(n, &item, n->in[0] ? in[0] : NULL, n->in[0] ? in + 1 : in, carried, reversed, out);
-    node_spec spec = {&op_scan, &(scan_attrs){0}, n->in + first, count, n->output_count};
+    node_spec spec = {.op = &op_scan,
+                      .attrs = &(scan_attrs){0},
+                      .inputs = n->in + first,
+                      .input_count = count,
+                      .output_count = n->output_count};
     spec.bodies[0] = body_close(&item, out, n->output_count);
     emit_with_bodies(n, onnx_level(n), spec, &captures, n->out);
 }
@@ -406,18 +435,22 @@ static void import_sequence_map(onnx_node *n) {
     for (int i = 0; out && i < n->output_count; i++) {
         out[i] = box(&body.b, out[i], SPRAT_SEQUENCE_OF(out[i]->fact.type));
     }
-    node_spec spec = {&op_scan, &(scan_attrs){0}, sequences, count, n->output_count};
+    node_spec spec = {.op = &op_scan,
+                      .attrs = &(scan_attrs){0},
+                      .inputs = sequences,
+                      .input_count = count,
+                      .output_count = n->output_count};
     spec.bodies[0] = body_close(&body, out, n->output_count);
     emit_with_bodies(n, onnx_level(n), spec, &captures, n->out);
 }
 
 static const onnx_op ops[] = {
-    {"If", 1, {1, 1}, import_if},
-    {"Loop", 1, {0, VARIADIC}, import_loop},
-    {"Scan", 8, {0, VARIADIC}, import_batched_scan},
-    {"Scan", 9, {1, VARIADIC}, import_scan},
-    {"SequenceMap", 17, {1, VARIADIC}, import_sequence_map},
-    {NULL},
+    {"If", .since = 1, .inputs = {1, 1}, .import = import_if},
+    {"Loop", .since = 1, .inputs = {0, VARIADIC}, .import = import_loop},
+    {"Scan", .since = 8, .inputs = {0, VARIADIC}, .import = import_batched_scan},
+    {"Scan", .since = 9, .inputs = {1, VARIADIC}, .import = import_scan},
+    {"SequenceMap", .since = 17, .inputs = {1, VARIADIC}, .import = import_sequence_map},
+    {0},
 };
 
 const onnx_op_table onnx_control_ops = {"", ops};

@@ -35,7 +35,7 @@ static void read_output_shape(onnx_node *n, conv_transpose_attrs *attrs) {
 }
 
 static void import_conv_transpose(onnx_node *n) {
-    conv_transpose_attrs attrs = {onnx_window(n), onnx_int(n, "group", 1)};
+    conv_transpose_attrs attrs = {.window = onnx_window(n), .groups = onnx_int(n, "group", 1)};
     onnx_window_list(n, "output_padding", 0, &attrs.window, attrs.output_padding);
     read_output_shape(n, &attrs);
     n->out[0] = emit(n->b, &op_conv_transpose, &attrs, n->in, 3);
@@ -184,7 +184,7 @@ static value *emit_col2im(builder *b, window w, value *x, value *image, value *b
     value *zeros =
         emit_expand(b, emit_scalar(b, x->fact.type, 0), emit_concat(b, 0, INPUTS(area, planes)));
     value *sums = emit(
-        b, &op_scatter_nd, &(scatter_attrs){SCATTER_ADD},
+        b, &op_scatter_nd, &(scatter_attrs){.kind = SCATTER_ADD},
         INPUTS(zeros, emit_reshape_to(b, places, I64S(-1, 1)), emit_move_axis(b, terms, 2, 0)));
     value *y =
         emit_reshape(b, emit_move_axis(b, sums, 0, 2), emit_concat(b, 0, INPUTS(planes, padded)));
@@ -214,15 +214,18 @@ static void import_col2im(onnx_node *n) {
 
 const onnx_op_table onnx_conv_ops = {
     "", (const onnx_op[]){
-            {"Col2Im", 18, {3, 3}, import_col2im, ONNX_WIDEN},
-            {"Conv", 1, {2, 3}, import_conv, ONNX_WIDEN},
-            {"ConvTranspose", 1, {2, 3}, import_conv_transpose, ONNX_WIDEN},
-            {"DeformConv", 19, {3, 5}, import_deform_conv, ONNX_WIDEN},
-            {NULL},
+            {"Col2Im", .since = 18, .inputs = {3, 3}, .import = import_col2im, .flags = ONNX_WIDEN},
+            {"Conv", .since = 1, .inputs = {2, 3}, .import = import_conv, .flags = ONNX_WIDEN},
+            {"ConvTranspose", .since = 1, .inputs = {2, 3}, .import = import_conv_transpose,
+             .flags = ONNX_WIDEN},
+            {"DeformConv", .since = 19, .inputs = {3, 5}, .import = import_deform_conv,
+             .flags = ONNX_WIDEN},
+            {0},
         }};
 
 const onnx_op_table onnx_microsoft_conv_ops = {
     "com.microsoft", (const onnx_op[]){
-                         {"FusedConv", 1, {2, 4}, import_fused_conv, ONNX_WIDEN},
-                         {NULL},
+                         {"FusedConv", .since = 1, .inputs = {2, 4}, .import = import_fused_conv,
+                          .flags = ONNX_WIDEN},
+                         {0},
                      }};

@@ -228,7 +228,9 @@ static void import_max_roi_pool(onnx_node *n) {
         builder_fail(b, SPRAT_ERROR_MODEL, "'pooled_shape' must be a height and a width");
         return;
     }
-    roi_pool_attrs attrs = {ROI_PIXEL_MAX, shape[0], shape[1],
+    roi_pool_attrs attrs = {.kind = ROI_PIXEL_MAX,
+                            .height = shape[0],
+                            .width = shape[1],
                             .scale = onnx_float(n, "spatial_scale", 1)};
     value *regions = emit_slice(b, n->in[1], 1, 1, INT64_MAX);
     value *images = emit_cast(b, emit_squeeze(b, emit_slice(b, n->in[1], 1, 0, 1), 1), SPRAT_I64);
@@ -241,20 +243,23 @@ static void import_non_max_suppression(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"AffineGrid", 20, {2, 2}, import_affine_grid, ONNX_WIDEN},
-    {"GridSample", 16, {2, 2}, import_grid_sample},
-    {"MaxRoiPool", 1, {2, 2}, import_max_roi_pool, ONNX_WIDEN},
-    {"NonMaxSuppression", 10, {2, 5}, import_non_max_suppression, ONNX_WIDEN},
-    {"Resize", 10, {2, 2}, import_upsample},
-    {"Resize", 11, {1, 4}, import_resize},
-    {"RoiAlign", 10, {3, 3}, import_roi_align, ONNX_WIDEN},
-    {"Upsample", 1, {1, 2}, import_upsample},
-    {NULL},
+    {"AffineGrid", .since = 20, .inputs = {2, 2}, .import = import_affine_grid,
+     .flags = ONNX_WIDEN},
+    {"GridSample", .since = 16, .inputs = {2, 2}, .import = import_grid_sample},
+    {"MaxRoiPool", .since = 1, .inputs = {2, 2}, .import = import_max_roi_pool,
+     .flags = ONNX_WIDEN},
+    {"NonMaxSuppression", .since = 10, .inputs = {2, 5}, .import = import_non_max_suppression,
+     .flags = ONNX_WIDEN},
+    {"Resize", .since = 10, .inputs = {2, 2}, .import = import_upsample},
+    {"Resize", .since = 11, .inputs = {1, 4}, .import = import_resize},
+    {"RoiAlign", .since = 10, .inputs = {3, 3}, .import = import_roi_align, .flags = ONNX_WIDEN},
+    {"Upsample", .since = 1, .inputs = {1, 2}, .import = import_upsample},
+    {0},
 };
 
 static const onnx_op microsoft_ops[] = {
-    {"GridSample", 1, {2, 2}, import_grid_sample},
-    {NULL},
+    {"GridSample", .since = 1, .inputs = {2, 2}, .import = import_grid_sample},
+    {0},
 };
 
 const onnx_op_table onnx_image_ops = {"", ops};

@@ -199,7 +199,13 @@ static void import_unique(onnx_node *n) {
     int axis = onnx_axis(n, "axis", 0);
     unique_attrs attrs = {onnx_flag(n, "sorted", true)};
     value *slices = emit_widen(b, emit_move_axis(b, x, axis, 0));
-    emit_node(b, &(node_spec){&op_unique, &attrs, &slices, 1, 3}, &n->out[1]);
+    emit_node(b,
+              &(node_spec){.op = &op_unique,
+                           .attrs = &attrs,
+                           .inputs = &slices,
+                           .input_count = 1,
+                           .output_count = 3},
+              &n->out[1]);
     n->out[0] = emit_gather(b, x, n->out[1], axis);
 }
 
@@ -306,36 +312,45 @@ static void import_microsoft_range(onnx_node *n) {
 static void import_microsoft_unique(onnx_node *n) {
     builder *b = n->b;
     value *x = with_rank(b, n->in[0], 1, 1, "the input must be a vector"), *wide = emit_widen(b, x);
-    emit_node(b, &(node_spec){&op_unique, &(unique_attrs){.sorted = false}, &wide, 1, 3}, n->out);
+    emit_node(b,
+              &(node_spec){.op = &op_unique,
+                           .attrs = &(unique_attrs){.sorted = false},
+                           .inputs = &wide,
+                           .input_count = 1,
+                           .output_count = 3},
+              n->out);
     n->out[0] = emit_gather(b, x, n->out[0], 0);
 }
 
 static const onnx_op ops[] = {
-    {"CenterCropPad", 18, {2, 2}, import_center_crop_pad},
-    {"Compress", 9, {2, 2}, import_compress},
-    {"Det", 11, {1, 1}, import_det, ONNX_WIDEN},
-    {"EyeLike", 9, {1, 1}, import_eye_like},
-    {"Gather", 1, {2, 2}, import_gather},
-    {"GatherElements", 11, {2, 2}, import_gather_elements},
-    {"GatherND", 11, {2, 2}, import_gather_nd},
-    {"NonZero", 9, {1, 1}, import_nonzero},
-    {"OneHot", 9, {3, 3}, import_one_hot},
-    {"Pad", 1, {1, 4}, import_pad},
-    {"Range", 11, {3, 3}, import_range},
-    {"ReverseSequence", 10, {2, 2}, import_reverse_sequence},
-    {"Scatter", 9, {3, 3}, import_scatter_elements},
-    {"ScatterElements", 11, {3, 3}, import_scatter_elements},
-    {"ScatterND", 11, {3, 3}, import_scatter_nd},
-    {"TensorScatter", 24, {2, 3}, import_tensor_scatter},
-    {"Trilu", 14, {1, 2}, import_trilu},
-    {"Unique", 11, {1, 1}, import_unique},
-    {NULL},
+    {"CenterCropPad", .since = 18, .inputs = {2, 2}, .import = import_center_crop_pad},
+    {"Compress", .since = 9, .inputs = {2, 2}, .import = import_compress},
+    {"Det", .since = 11, .inputs = {1, 1}, .import = import_det, .flags = ONNX_WIDEN},
+    {"EyeLike", .since = 9, .inputs = {1, 1}, .import = import_eye_like},
+    {"Gather", .since = 1, .inputs = {2, 2}, .import = import_gather},
+    {"GatherElements", .since = 11, .inputs = {2, 2}, .import = import_gather_elements},
+    {"GatherND", .since = 11, .inputs = {2, 2}, .import = import_gather_nd},
+    {"NonZero", .since = 9, .inputs = {1, 1}, .import = import_nonzero},
+    {"OneHot", .since = 9, .inputs = {3, 3}, .import = import_one_hot},
+    {"Pad", .since = 1, .inputs = {1, 4}, .import = import_pad},
+    {"Range", .since = 11, .inputs = {3, 3}, .import = import_range},
+    {"ReverseSequence", .since = 10, .inputs = {2, 2}, .import = import_reverse_sequence},
+    {"Scatter", .since = 9, .inputs = {3, 3}, .import = import_scatter_elements},
+    {"ScatterElements", .since = 11, .inputs = {3, 3}, .import = import_scatter_elements},
+    {"ScatterND", .since = 11, .inputs = {3, 3}, .import = import_scatter_nd},
+    {"TensorScatter", .since = 24, .inputs = {2, 3}, .import = import_tensor_scatter},
+    {"Trilu", .since = 14, .inputs = {1, 2}, .import = import_trilu},
+    {"Unique", .since = 11, .inputs = {1, 1}, .import = import_unique},
+    {0},
 };
 
 static const onnx_op microsoft_ops[] = {
-    {"GatherND", 1, {2, 2}, import_microsoft_gather_nd}, {"Pad", 1, {2, 3}, import_microsoft_pad},
-    {"Range", 1, {2, 3}, import_microsoft_range},        {"Trilu", 1, {1, 2}, import_trilu},
-    {"Unique", 1, {1, 1}, import_microsoft_unique},      {NULL},
+    {"GatherND", .since = 1, .inputs = {2, 2}, .import = import_microsoft_gather_nd},
+    {"Pad", .since = 1, .inputs = {2, 3}, .import = import_microsoft_pad},
+    {"Range", .since = 1, .inputs = {2, 3}, .import = import_microsoft_range},
+    {"Trilu", .since = 1, .inputs = {1, 2}, .import = import_trilu},
+    {"Unique", .since = 1, .inputs = {1, 1}, .import = import_microsoft_unique},
+    {0},
 };
 
 const onnx_op_table onnx_indexing_ops = {"", ops};

@@ -62,9 +62,11 @@ static void import_cross_entropy(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"NegativeLogLikelihoodLoss", 12, {2, 3}, import_negative_log_likelihood, ONNX_WIDEN},
-    {"SoftmaxCrossEntropyLoss", 12, {2, 3}, import_cross_entropy, ONNX_WIDEN},
-    {NULL},
+    {"NegativeLogLikelihoodLoss", .since = 12, .inputs = {2, 3},
+     .import = import_negative_log_likelihood, .flags = ONNX_WIDEN},
+    {"SoftmaxCrossEntropyLoss", .since = 12, .inputs = {2, 3}, .import = import_cross_entropy,
+     .flags = ONNX_WIDEN},
+    {0},
 };
 
 const onnx_op_table onnx_loss_ops = {"", ops};

@@ -49,7 +49,8 @@ static void check_addend(builder *b, const fact *c, const fact *y) {
 
 static void import_gemm(onnx_node *n) {
     builder *b = n->b;
-    matmul_attrs attrs = {onnx_flag(n, "transA", false), onnx_flag(n, "transB", false)};
+    matmul_attrs attrs = {.transpose_a = onnx_flag(n, "transA", false),
+                          .transpose_b = onnx_flag(n, "transB", false)};
     float alpha = onnx_float(n, "alpha", 1), beta = onnx_float(n, "beta", 1);
     if (n->opset < 7) {
         onnx_accept(n, "broadcast");
@@ -79,7 +80,8 @@ static void import_einsum(onnx_node *n) {
 
 static void import_fused_matmul(onnx_node *n) {
     builder *b = n->b;
-    matmul_attrs attrs = {onnx_flag(n, "transA", false), onnx_flag(n, "transB", false)};
+    matmul_attrs attrs = {.transpose_a = onnx_flag(n, "transA", false),
+                          .transpose_b = onnx_flag(n, "transB", false)};
     value *x = onnx_flag(n, "transBatchA", false) ? emit_move_axis(b, n->in[0], 0, -2) : n->in[0];
     value *y = onnx_flag(n, "transBatchB", false) ? emit_move_axis(b, n->in[1], 0, -2) : n->in[1];
     n->out[0] =
@@ -124,19 +126,21 @@ static void import_inverse(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"Einsum", 12, {1, VARIADIC}, import_einsum, ONNX_WIDEN},
-    {"Gemm", 1, {2, 3}, import_gemm, ONNX_WIDEN},
-    {"MatMul", 1, {2, 2}, import_matmul, ONNX_WIDEN},
-    {NULL},
+    {"Einsum", .since = 12, .inputs = {1, VARIADIC}, .import = import_einsum, .flags = ONNX_WIDEN},
+    {"Gemm", .since = 1, .inputs = {2, 3}, .import = import_gemm, .flags = ONNX_WIDEN},
+    {"MatMul", .since = 1, .inputs = {2, 2}, .import = import_matmul, .flags = ONNX_WIDEN},
+    {0},
 };
 
 static const onnx_op microsoft_ops[] = {
-    {"CDist", 1, {2, 2}, import_distances},
-    {"FusedGemm", 1, {2, 3}, import_fused_gemm, ONNX_WIDEN},
-    {"FusedMatMul", 1, {2, 2}, import_fused_matmul, ONNX_WIDEN},
-    {"Inverse", 1, {1, 1}, import_inverse, ONNX_WIDEN},
-    {"TransposeMatMul", 1, {2, 2}, import_fused_matmul, ONNX_WIDEN},
-    {NULL},
+    {"CDist", .since = 1, .inputs = {2, 2}, .import = import_distances},
+    {"FusedGemm", .since = 1, .inputs = {2, 3}, .import = import_fused_gemm, .flags = ONNX_WIDEN},
+    {"FusedMatMul", .since = 1, .inputs = {2, 2}, .import = import_fused_matmul,
+     .flags = ONNX_WIDEN},
+    {"Inverse", .since = 1, .inputs = {1, 1}, .import = import_inverse, .flags = ONNX_WIDEN},
+    {"TransposeMatMul", .since = 1, .inputs = {2, 2}, .import = import_fused_matmul,
+     .flags = ONNX_WIDEN},
+    {0},
 };
 
 const onnx_op_table onnx_matmul_ops = {"", ops};

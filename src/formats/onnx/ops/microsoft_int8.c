@@ -35,13 +35,22 @@ static value *plus(builder *b, value *x, value *bias) {
 
 static void import_dynamic_matmul(onnx_node *n) {
     value *range[2];
-    emit_node(n->b, &(node_spec){&op_quantization_range, NULL, n->in, 1, 2}, range);
-    quantized x = {emit_quantize(n->b, n->in[0], range[0], range[1]), range[0], range[1]};
+    emit_node(n->b,
+              &(node_spec){.op = &op_quantization_range,
+                           .attrs = NULL,
+                           .inputs = n->in,
+                           .input_count = 1,
+                           .output_count = 2},
+              range);
+    quantized x = {.codes = emit_quantize(n->b, n->in[0], range[0], range[1]),
+                   .scale = range[0],
+                   .zero = range[1]};
     n->out[0] = plus(n->b, emit_quantized_matmul(n->b, x, onnx_quantized(n, 1)), n->in[4]);
 }
 
 static void import_matmul_to_float(onnx_node *n) {
-    quantized x = {n->in[0], n->in[2], n->in[4]}, weights = {n->in[1], n->in[3], n->in[5]};
+    quantized x = {.codes = n->in[0], .scale = n->in[2], .zero = n->in[4]},
+              weights = {.codes = n->in[1], .scale = n->in[3], .zero = n->in[5]};
     n->out[0] = plus(n->b, emit_quantized_matmul(n->b, x, weights), n->in[6]);
 }
 
@@ -60,7 +69,8 @@ static void import_gemm(onnx_node *n) {
 }
 
 static void import_attention(onnx_node *n) {
-    quantized x = {n->in[0], n->in[3], n->in[6]}, weights = {n->in[1], n->in[4], n->in[7]};
+    quantized x = {.codes = n->in[0], .scale = n->in[3], .zero = n->in[6]},
+              weights = {.codes = n->in[1], .scale = n->in[4], .zero = n->in[7]};
     value *projection = plus(n->b, emit_quantized_matmul(n->b, x, weights), n->in[2]);
     onnx_packed_attention(n, projection, n->in[5], n->in[8], NULL);
 }
@@ -145,24 +155,30 @@ static void import_concat(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"DequantizeLinear", 1, {2, 3}, onnx_import_dequantize},
-    {"DynamicQuantizeMatMul", 1, {3, 5}, import_dynamic_matmul},
-    {"MatMulIntegerToFloat", 1, {4, 7}, import_matmul_to_float, ONNX_WIDEN},
-    {"QAttention", 1, {5, 9}, import_attention, ONNX_WIDEN},
-    {"QGemm", 1, {5, 9}, import_gemm},
-    {"QLinearAdd", 1, {2, 8}, import_binary, 0, BINARY_ADD},
-    {"QLinearAveragePool", 1, {2, 5}, import_average, 0, WINDOWED},
-    {"QLinearConcat", 1, {5, VARIADIC}, import_concat},
-    {"QLinearConv", 1, {8, 9}, onnx_import_quantized_conv, 0, true},
-    {"QLinearGlobalAveragePool", 1, {5, 5}, import_average, 0, GLOBAL},
-    {"QLinearLeakyRelu", 1, {2, 5}, import_unary, 0, UNARY_LEAKY_RELU},
-    {"QLinearMul", 1, {2, 8}, import_binary, 0, BINARY_MUL},
-    {"QLinearReduceMean", 1, {2, 5}, import_reduce_mean},
-    {"QLinearSigmoid", 1, {2, 5}, import_unary, 0, UNARY_SIGMOID},
-    {"QLinearSoftmax", 1, {2, 5}, import_softmax},
-    {"QLinearWhere", 1, {9, 9}, import_where},
-    {"QuantizeLinear", 1, {2, 3}, onnx_import_quantize},
-    {NULL},
+    {"DequantizeLinear", .since = 1, .inputs = {2, 3}, .import = onnx_import_dequantize},
+    {"DynamicQuantizeMatMul", .since = 1, .inputs = {3, 5}, .import = import_dynamic_matmul},
+    {"MatMulIntegerToFloat", .since = 1, .inputs = {4, 7}, .import = import_matmul_to_float,
+     .flags = ONNX_WIDEN},
+    {"QAttention", .since = 1, .inputs = {5, 9}, .import = import_attention, .flags = ONNX_WIDEN},
+    {"QGemm", .since = 1, .inputs = {5, 9}, .import = import_gemm},
+    {"QLinearAdd", .since = 1, .inputs = {2, 8}, .import = import_binary, .variant = BINARY_ADD},
+    {"QLinearAveragePool", .since = 1, .inputs = {2, 5}, .import = import_average,
+     .variant = WINDOWED},
+    {"QLinearConcat", .since = 1, .inputs = {5, VARIADIC}, .import = import_concat},
+    {"QLinearConv", .since = 1, .inputs = {8, 9}, .import = onnx_import_quantized_conv,
+     .variant = true},
+    {"QLinearGlobalAveragePool", .since = 1, .inputs = {5, 5}, .import = import_average,
+     .variant = GLOBAL},
+    {"QLinearLeakyRelu", .since = 1, .inputs = {2, 5}, .import = import_unary,
+     .variant = UNARY_LEAKY_RELU},
+    {"QLinearMul", .since = 1, .inputs = {2, 8}, .import = import_binary, .variant = BINARY_MUL},
+    {"QLinearReduceMean", .since = 1, .inputs = {2, 5}, .import = import_reduce_mean},
+    {"QLinearSigmoid", .since = 1, .inputs = {2, 5}, .import = import_unary,
+     .variant = UNARY_SIGMOID},
+    {"QLinearSoftmax", .since = 1, .inputs = {2, 5}, .import = import_softmax},
+    {"QLinearWhere", .since = 1, .inputs = {9, 9}, .import = import_where},
+    {"QuantizeLinear", .since = 1, .inputs = {2, 3}, .import = onnx_import_quantize},
+    {0},
 };
 
 const onnx_op_table onnx_microsoft_int8_ops = {"com.microsoft", ops};

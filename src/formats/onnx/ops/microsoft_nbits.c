@@ -14,7 +14,7 @@ enum { INT8_ACCURACY = 4 }; /* the `accuracy_level` that lets activations be rou
 
 /* Each row of bytes as `count` codes. */
 static value *emit_unpack(builder *b, value *bytes, int64_t bits, value *count) {
-    pack_attrs attrs = {(int64_t)1 << bits, 1, SPRAT_U8};
+    pack_attrs attrs = {.radix = (int64_t)1 << bits, .group_size = 1, .word = SPRAT_U8};
     return bits == 8 ? bytes : emit(b, &op_unpack, &attrs, INPUTS(bytes, count));
 }
 
@@ -237,11 +237,12 @@ static void import_gather(onnx_node *n) {
     }
     codes = dtype_is_float(table->type) ? emit_cast(b, codes, SPRAT_F32) : codes;
     /* Along the gathered axis, each element has brought its own scale. */
-    quantize_attrs attrs = {t.block_axis > t.gather_axis ? t.block_axis - table->rank
-                                                         : t.block_axis,
-                            t.block, SPRAT_F32};
+    quantize_attrs attrs = {.axis = t.block_axis > t.gather_axis ? t.block_axis - table->rank
+                                                                 : t.block_axis,
+                            .block = t.block,
+                            .to = SPRAT_F32};
     if (t.block_axis == t.gather_axis) {
-        attrs = (quantize_attrs){0, 1, SPRAT_F32};
+        attrs = (quantize_attrs){.axis = 0, .block = 1, .to = SPRAT_F32};
     }
     value *y =
         emit(b, &op_dequantize, &attrs, INPUTS(codes, emit_cast(b, scales, SPRAT_F32), zeros));
@@ -252,10 +253,10 @@ static void import_gather(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"GatherBlockQuantized", 1, {3, 4}, import_gather},
-    {"MatMulBnb4", 1, {3, 3}, import_bnb4, ONNX_WIDEN},
-    {"MatMulNBits", 1, {3, 6}, import_nbits, ONNX_WIDEN},
-    {NULL},
+    {"GatherBlockQuantized", .since = 1, .inputs = {3, 4}, .import = import_gather},
+    {"MatMulBnb4", .since = 1, .inputs = {3, 3}, .import = import_bnb4, .flags = ONNX_WIDEN},
+    {"MatMulNBits", .since = 1, .inputs = {3, 6}, .import = import_nbits, .flags = ONNX_WIDEN},
+    {0},
 };
 
 const onnx_op_table onnx_microsoft_nbits_ops = {"com.microsoft", ops};

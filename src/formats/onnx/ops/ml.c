@@ -104,7 +104,8 @@ static value *class_at(builder *b, value *index, value *classes) {
 }
 
 value *ml_best_class(builder *b, value *scores, value *classes) {
-    return class_at(b, emit(b, &op_arg_extreme, &(arg_extreme_attrs){-1}, INPUTS(scores)), classes);
+    return class_at(b, emit(b, &op_arg_extreme, &(arg_extreme_attrs){.axis = -1}, INPUTS(scores)),
+                    classes);
 }
 
 value *ml_both_classes(builder *b, value *score, bool probability) {

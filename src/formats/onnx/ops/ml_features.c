@@ -185,7 +185,7 @@ static void import_one_hot_encoder(onnx_node *n) {
                        x);
     }
     x = x->fact.type == SPRAT_STRING ? x : emit_cast(b, x, SPRAT_I64);
-    reverse_lookup_attrs search = {-1, .strict = !onnx_flag(n, "zeros", true)};
+    reverse_lookup_attrs search = {.fallback = -1, .strict = !onnx_flag(n, "zeros", true)};
     value *index = emit(b, &op_reverse_lookup, &search, INPUTS(x, categories));
     value *columns = emit_unsqueeze(b, emit_cast(b, index, SPRAT_I32), -1);
     value *ones = emit_expand(b, emit_f32(b, 1), emit_shape(b, columns));
@@ -202,7 +202,11 @@ static void import_zip_map(onnx_node *n) {
 enum { KEYS, VALUES };
 
 static void unzip(onnx_node *n, value *halves[2]) {
-    emit_node(n->b, &(node_spec){&op_unzip_map, NULL, INPUTS(n->in[0]), 2}, halves);
+    emit_node(
+        n->b,
+        &(node_spec){
+            .op = &op_unzip_map, .attrs = NULL, .inputs = INPUTS(n->in[0]), .output_count = 2},
+        halves);
 }
 
 /* A row of `width` blanks, with the values at their places. A place of `width` is dropped. */
@@ -237,7 +241,11 @@ static void import_cast_map(onnx_node *n) {
     int64_t width = onnx_int(n, "max_map", 1);
     if (onnx_choice(n, "map_form", forms, 0) == 0) {
         value *sorted[2], *count = emit_shape(b, keys);
-        emit_node(b, &(node_spec){&op_top_k, &(top_k_attrs){0, true}, INPUTS(keys, count), 2},
+        emit_node(b,
+                  &(node_spec){.op = &op_top_k,
+                               .attrs = &(top_k_attrs){0, true},
+                               .inputs = INPUTS(keys, count),
+                               .output_count = 2},
                   sorted);
         n->out[0] = emit_unsqueeze(b, emit_gather(b, values, sorted[1], 0), 0);
     } else if (width < 1 || width > INT32_MAX) {
@@ -254,19 +262,21 @@ static void import_cast_map(onnx_node *n) {
 const onnx_op_table onnx_ml_feature_ops = {
     "ai.onnx.ml",
     (const onnx_op[]){
-        {"ArrayFeatureExtractor", 1, {2, 2}, import_array_feature_extractor},
-        {"Binarizer", 1, {1, 1}, import_binarizer},
-        {"CastMap", 1, {1, 1}, import_cast_map},
-        {"CategoryMapper", 1, {1, 1}, import_category_mapper},
-        {"DictVectorizer", 1, {1, 1}, import_dict_vectorizer},
-        {"FeatureVectorizer", 1, {1, VARIADIC}, import_feature_vectorizer},
-        {"Imputer", 1, {1, 1}, import_imputer},
-        {"LabelEncoder", 1, {1, 1}, import_first_label_encoder},
-        {"LabelEncoder", 2, {1, 1}, import_label_encoder},
-        {"Normalizer", 1, {1, 1}, import_normalizer},
-        {"OneHotEncoder", 1, {1, 1}, import_one_hot_encoder},
-        {"Scaler", 1, {1, 1}, import_scaler},
-        {"ZipMap", 1, {1, 1}, import_zip_map},
+        {"ArrayFeatureExtractor", .since = 1, .inputs = {2, 2},
+         .import = import_array_feature_extractor},
+        {"Binarizer", .since = 1, .inputs = {1, 1}, .import = import_binarizer},
+        {"CastMap", .since = 1, .inputs = {1, 1}, .import = import_cast_map},
+        {"CategoryMapper", .since = 1, .inputs = {1, 1}, .import = import_category_mapper},
+        {"DictVectorizer", .since = 1, .inputs = {1, 1}, .import = import_dict_vectorizer},
+        {"FeatureVectorizer", .since = 1, .inputs = {1, VARIADIC},
+         .import = import_feature_vectorizer},
+        {"Imputer", .since = 1, .inputs = {1, 1}, .import = import_imputer},
+        {"LabelEncoder", .since = 1, .inputs = {1, 1}, .import = import_first_label_encoder},
+        {"LabelEncoder", .since = 2, .inputs = {1, 1}, .import = import_label_encoder},
+        {"Normalizer", .since = 1, .inputs = {1, 1}, .import = import_normalizer},
+        {"OneHotEncoder", .since = 1, .inputs = {1, 1}, .import = import_one_hot_encoder},
+        {"Scaler", .since = 1, .inputs = {1, 1}, .import = import_scaler},
+        {"ZipMap", .since = 1, .inputs = {1, 1}, .import = import_zip_map},
         {0},
     },
 };

@@ -73,11 +73,11 @@ typedef struct kernel {
 
 static kernel read_kernel(onnx_node *n) {
     static const char *const names[] = {"LINEAR", "POLY", "RBF", "SIGMOID", NULL};
-    kernel k = {(kernel_kind)onnx_choice(n, "kernel_type", names, KERNEL_LINEAR)};
+    kernel k = {.kind = (kernel_kind)onnx_choice(n, "kernel_type", names, KERNEL_LINEAR)};
     const float *given = NULL;
     size_t count = onnx_floats(n, "kernel_params", &given);
     if (count == 3) {
-        k = (kernel){k.kind, given[0], given[1], given[2]};
+        k = (kernel){.kind = k.kind, .gamma = given[0], .constant = given[1], .degree = given[2]};
     } else if (count != 0) {
         builder_fail(n->b, SPRAT_ERROR_MODEL,
                      "'kernel_params' must be gamma, coef0 and the degree");
@@ -238,7 +238,8 @@ static void import_svm_classifier(onnx_node *n) {
         return;
     }
     value *scores = decide_pairs(n, &k, sizes, count);
-    value *wins = emit(b, &op_one_vs_one, &(one_vs_one_attrs){(int)count}, INPUTS(scores));
+    value *wins =
+        emit(b, &op_one_vs_one, &(one_vs_one_attrs){.classes = (int)count}, INPUTS(scores));
     n->out[0] = ml_best_class(b, wins, classes);
     if (slopes) {
         value *odds =
@@ -254,10 +255,10 @@ static void import_svm_classifier(onnx_node *n) {
 const onnx_op_table onnx_ml_linear_ops = {
     "ai.onnx.ml",
     (const onnx_op[]){
-        {"LinearClassifier", 1, {1, 1}, import_linear_classifier},
-        {"LinearRegressor", 1, {1, 1}, import_linear_regressor},
-        {"SVMClassifier", 1, {1, 1}, import_svm_classifier},
-        {"SVMRegressor", 1, {1, 1}, import_svm_regressor},
+        {"LinearClassifier", .since = 1, .inputs = {1, 1}, .import = import_linear_classifier},
+        {"LinearRegressor", .since = 1, .inputs = {1, 1}, .import = import_linear_regressor},
+        {"SVMClassifier", .since = 1, .inputs = {1, 1}, .import = import_svm_classifier},
+        {"SVMRegressor", .since = 1, .inputs = {1, 1}, .import = import_svm_regressor},
         {0},
     },
 };

@@ -164,7 +164,7 @@ static status read_positional(tables *t) {
 }
 
 static void import_tree_ensemble(onnx_node *n) {
-    tables t = {n};
+    tables t = {.n = n};
     onnx_accept(n, "nodes_hitrates");
     onnx_require(n, "n_targets");
     int64_t how = onnx_int(n, "aggregate_function", SUM);
@@ -210,7 +210,7 @@ static int32_t *find_entry(directory *d, int64_t tree, int64_t number, bool add)
     if (d->recent && number >= 0 && number < d->recent->count) {
         return &d->places[d->recent->first + number];
     }
-    stray_node wanted = {{tree, number}};
+    stray_node wanted = {.key = {tree, number}};
     stray_node *found = map_get(&d->strays, wanted.key, sizeof wanted.key);
     if (!found && add) {
         found = arena_copy(d->memory, &wanted, sizeof wanted);
@@ -231,7 +231,7 @@ static status find_link(directory *d, int64_t tree, int64_t number, int32_t *lin
 }
 
 static status add_run(directory *d, const int64_t *trees, int64_t first, int64_t count) {
-    tree_run run = {trees[first], first};
+    tree_run run = {.tree = trees[first], .first = first};
     while (first + run.count < count && trees[first + run.count] == run.tree) {
         run.count++;
     }
@@ -345,7 +345,7 @@ static void read_named(tables *t, const char *prefix, value *weight_list) {
     const tensor *weights = reals_of(n->b, weight_list);
     t->threshold_type = thresholds->type;
     t->weight_type = weights->type;
-    directory d = {&t->memory};
+    directory d = {.memory = &t->memory};
     if (n->b->status == SPRAT_OK &&
         builder_check(n->b, allocate_tables(t, thresholds->count, weights->count)) &&
         builder_check(n->b, link_nodes(t, &d, thresholds))) {
@@ -366,7 +366,7 @@ static value *add_base(builder *b, value *scores, value *base) {
 static void import_tree_regressor(onnx_node *n) {
     static const char *const names[] = {"AVERAGE", "SUM", "MIN", "MAX", NULL};
     builder *b = n->b;
-    tables t = {n};
+    tables t = {.n = n};
     read_named(&t, "target", ML_LIST(n, "target_weights", "target_weights_as_tensor"));
     aggregation how = (aggregation)onnx_choice(n, "aggregate_function", names, SUM);
     value *scores = emit_scores(&t, onnx_int(n, "n_targets", 1), how);
@@ -394,7 +394,7 @@ static bool score_is_probability(const tables *t, post_transform transform) {
 
 static void import_tree_classifier(onnx_node *n) {
     builder *b = n->b;
-    tables t = {n};
+    tables t = {.n = n};
     value *classes = ML_REQUIRED_LIST(n, "classlabels_int64s", "classlabels_strings");
     value *base = ML_LIST(n, "base_values", "base_values_as_tensor");
     read_named(&t, "class", ML_LIST(n, "class_weights", "class_weights_as_tensor"));
@@ -415,9 +415,9 @@ static void import_tree_classifier(onnx_node *n) {
 const onnx_op_table onnx_ml_tree_ops = {
     "ai.onnx.ml",
     (const onnx_op[]){
-        {"TreeEnsemble", 5, {1, 1}, import_tree_ensemble},
-        {"TreeEnsembleClassifier", 1, {1, 1}, import_tree_classifier},
-        {"TreeEnsembleRegressor", 1, {1, 1}, import_tree_regressor},
+        {"TreeEnsemble", .since = 5, .inputs = {1, 1}, .import = import_tree_ensemble},
+        {"TreeEnsembleClassifier", .since = 1, .inputs = {1, 1}, .import = import_tree_classifier},
+        {"TreeEnsembleRegressor", .since = 1, .inputs = {1, 1}, .import = import_tree_regressor},
         {0},
     },
 };

@@ -77,8 +77,9 @@ static void emit_statistics(builder *b, value *x, layer_norm_attrs attrs, value 
 
 static void import_layer_norm(onnx_node *n) {
     builder *b = n->b;
-    layer_norm_attrs attrs = {onnx_axis(n, "axis", -1), onnx_float(n, "epsilon", 1e-5F),
-                              n->variant == ROOT_MEAN_SQUARE};
+    layer_norm_attrs attrs = {.axis = onnx_axis(n, "axis", -1),
+                              .epsilon = onnx_float(n, "epsilon", 1e-5F),
+                              .rms = n->variant == ROOT_MEAN_SQUARE};
     dtype stash = onnx_dtype(n, "stash_type", SPRAT_F32);
     dtype result = attrs.rms ? n->in[1]->fact.type : n->in[0]->fact.type;
     value *x = stash == SPRAT_F64 || result == SPRAT_F64 ? emit_cast(b, n->in[0], SPRAT_F64)
@@ -97,7 +98,9 @@ static void import_layer_norm(onnx_node *n) {
 /* (x, skip, scale, shift?, bias?) -> (y, mean, factor, sum). The RMS form has no shift. */
 static void import_skip_layer_norm(onnx_node *n) {
     builder *b = n->b;
-    layer_norm_attrs attrs = {-1, onnx_float(n, "epsilon", 1e-12F), n->variant == ROOT_MEAN_SQUARE};
+    layer_norm_attrs attrs = {.axis = -1,
+                              .epsilon = onnx_float(n, "epsilon", 1e-12F),
+                              .rms = n->variant == ROOT_MEAN_SQUARE};
     value *shift = attrs.rms ? NULL : n->in[3], *bias = n->in[attrs.rms ? 3 : 4];
     value *sum = emit_widen(b, n->in[0]);
     sum = bias ? emit_binary(b, BINARY_ADD, sum, emit_widen(b, bias)) : sum;
@@ -113,7 +116,7 @@ static void import_skip_layer_norm(onnx_node *n) {
 /* Normalises all axes from the third on. The parameters start at the second. */
 static value *normalize_channels(onnx_node *n, value *x, value *scale, value *bias) {
     builder *b = n->b;
-    layer_norm_attrs attrs = {2, onnx_float(n, "epsilon", 1e-5F)};
+    layer_norm_attrs attrs = {.axis = 2, .epsilon = onnx_float(n, "epsilon", 1e-5F)};
     return emit_layer_norm(b, x, emit_aligned_at_axis(b, scale, x, 1),
                            emit_aligned_at_axis(b, bias, x, 1), attrs);
 }
@@ -292,27 +295,40 @@ static void import_batch_norm(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"BatchNormalization", 1, {BN_INPUTS, BN_INPUTS}, import_batch_norm},
-    {"GroupNormalization", 18, {3, 3}, import_group_norm, ONNX_WIDEN},
-    {"Hardmax", 1, {1, 1}, import_softmax, 0, HARDMAX},
-    {"InstanceNormalization", 1, {3, 3}, import_instance_norm, ONNX_WIDEN},
+    {"BatchNormalization", .since = 1, .inputs = {BN_INPUTS, BN_INPUTS},
+     .import = import_batch_norm},
+    {"GroupNormalization", .since = 18, .inputs = {3, 3}, .import = import_group_norm,
+     .flags = ONNX_WIDEN},
+    {"Hardmax", .since = 1, .inputs = {1, 1}, .import = import_softmax, .variant = HARDMAX},
+    {"InstanceNormalization", .since = 1, .inputs = {3, 3}, .import = import_instance_norm,
+     .flags = ONNX_WIDEN},
     /* ONNX Runtime's optimiser writes this and the simplified form into models of any opset. */
-    {"LayerNormalization", 1, {2, 3}, import_layer_norm, 0, CENTRED},
-    {"LRN", 1, {1, 1}, import_lrn, ONNX_WIDEN},
-    {"LogSoftmax", 1, {1, 1}, import_softmax, ONNX_WIDEN, LOG_SOFTMAX},
-    {"LpNormalization", 1, {1, 1}, import_lp_norm, ONNX_WIDEN},
-    {"MeanVarianceNormalization", 1, {1, 1}, import_mean_variance_norm, ONNX_WIDEN},
-    {"RMSNormalization", 23, {2, 2}, import_layer_norm, 0, ROOT_MEAN_SQUARE},
-    {"SimplifiedLayerNormalization", 1, {2, 2}, import_layer_norm, 0, ROOT_MEAN_SQUARE},
-    {"Softmax", 1, {1, 1}, import_softmax, ONNX_WIDEN, SOFTMAX},
-    {NULL},
+    {"LayerNormalization", .since = 1, .inputs = {2, 3}, .import = import_layer_norm,
+     .variant = CENTRED},
+    {"LRN", .since = 1, .inputs = {1, 1}, .import = import_lrn, .flags = ONNX_WIDEN},
+    {"LogSoftmax", .since = 1, .inputs = {1, 1}, .import = import_softmax, .flags = ONNX_WIDEN,
+     .variant = LOG_SOFTMAX},
+    {"LpNormalization", .since = 1, .inputs = {1, 1}, .import = import_lp_norm,
+     .flags = ONNX_WIDEN},
+    {"MeanVarianceNormalization", .since = 1, .inputs = {1, 1}, .import = import_mean_variance_norm,
+     .flags = ONNX_WIDEN},
+    {"RMSNormalization", .since = 23, .inputs = {2, 2}, .import = import_layer_norm,
+     .variant = ROOT_MEAN_SQUARE},
+    {"SimplifiedLayerNormalization", .since = 1, .inputs = {2, 2}, .import = import_layer_norm,
+     .variant = ROOT_MEAN_SQUARE},
+    {"Softmax", .since = 1, .inputs = {1, 1}, .import = import_softmax, .flags = ONNX_WIDEN,
+     .variant = SOFTMAX},
+    {0},
 };
 
 static const onnx_op microsoft_ops[] = {
-    {"SimplifiedLayerNormalization", 1, {2, 2}, import_layer_norm, 0, ROOT_MEAN_SQUARE},
-    {"SkipLayerNormalization", 1, {3, 5}, import_skip_layer_norm, 0, CENTRED},
-    {"SkipSimplifiedLayerNormalization", 1, {3, 4}, import_skip_layer_norm, 0, ROOT_MEAN_SQUARE},
-    {NULL},
+    {"SimplifiedLayerNormalization", .since = 1, .inputs = {2, 2}, .import = import_layer_norm,
+     .variant = ROOT_MEAN_SQUARE},
+    {"SkipLayerNormalization", .since = 1, .inputs = {3, 5}, .import = import_skip_layer_norm,
+     .variant = CENTRED},
+    {"SkipSimplifiedLayerNormalization", .since = 1, .inputs = {3, 4},
+     .import = import_skip_layer_norm, .variant = ROOT_MEAN_SQUARE},
+    {0},
 };
 
 const onnx_op_table onnx_norm_ops = {"", ops};

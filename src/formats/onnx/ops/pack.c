@@ -23,8 +23,10 @@ static void import_packing(onnx_node *n) {
         return;
     }
     bool packs = n->variant == PACK;
-    pack_attrs attrs = {onnx_int(n, "radix", (int64_t)1 << bits), onnx_int(n, "group_size", 1),
-                        packs ? onnx_dtype(n, "output_type", SPRAT_U8) : n->in[0]->fact.type};
+    pack_attrs attrs = {.radix = onnx_int(n, "radix", (int64_t)1 << bits),
+                        .group_size = onnx_int(n, "group_size", 1),
+                        .word =
+                            packs ? onnx_dtype(n, "output_type", SPRAT_U8) : n->in[0]->fact.type};
     value *rows = emit_move_axis(b, n->in[0], axis, -1);
     value *y = emit(b, packs ? &op_pack : &op_unpack, &attrs, INPUTS(rows, n->in[1]));
     n->out[0] = emit_move_axis(b, y, -1, axis);
@@ -67,10 +69,10 @@ static void import_dequantize_packed(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"DequantizePacked", 29, {1, 1}, import_dequantize_packed},
-    {"Pack", 29, {1, 1}, import_packing, 0, PACK},
-    {"Unpack", 29, {2, 2}, import_packing, 0, UNPACK},
-    {NULL},
+    {"DequantizePacked", .since = 29, .inputs = {1, 1}, .import = import_dequantize_packed},
+    {"Pack", .since = 29, .inputs = {1, 1}, .import = import_packing, .variant = PACK},
+    {"Unpack", .since = 29, .inputs = {2, 2}, .import = import_packing, .variant = UNPACK},
+    {0},
 };
 
 const onnx_op_table onnx_pack_ops = {"", ops};

@@ -91,20 +91,25 @@ static void import_max_unpool(onnx_node *n) {
     value *shape = wanted ? wanted : emit_unpooled_shape(b, &w, x);
     value *count = emit_reduce(b, REDUCE_PRODUCT, shape, NULL, true);
     value *indices = emit_reshape_to(b, emit_reshape(b, n->in[1], emit_shape(b, x)), I64S(-1));
-    value *flat = emit(b, &op_scatter_elements, &(scatter_attrs){SCATTER_ASSIGN},
+    value *flat = emit(b, &op_scatter_elements, &(scatter_attrs){.kind = SCATTER_ASSIGN},
                        INPUTS(emit_expand(b, emit_scalar(b, x->fact.type, 0), count), indices,
                               emit_reshape_to(b, x, I64S(-1))));
     n->out[0] = emit_reshape(b, flat, shape);
 }
 
 const onnx_op_table onnx_pool_ops = {
-    "", (const onnx_op[]){
-            {"AveragePool", 1, {1, 1}, import_average_pool, ONNX_WIDEN},
-            {"GlobalAveragePool", 1, {1, 1}, import_global_pool, ONNX_WIDEN, REDUCE_MEAN},
-            {"GlobalLpPool", 1, {1, 1}, import_global_lp_pool, ONNX_WIDEN},
-            {"GlobalMaxPool", 1, {1, 1}, import_global_pool, ONNX_WIDEN, REDUCE_MAX},
-            {"LpPool", 1, {1, 1}, import_lp_pool, ONNX_WIDEN},
-            {"MaxPool", 1, {1, 1}, import_max_pool, ONNX_WIDEN},
-            {"MaxUnpool", 9, {2, 3}, import_max_unpool},
-            {NULL},
-        }};
+    "",
+    (const onnx_op[]){
+        {"AveragePool", .since = 1, .inputs = {1, 1}, .import = import_average_pool,
+         .flags = ONNX_WIDEN},
+        {"GlobalAveragePool", .since = 1, .inputs = {1, 1}, .import = import_global_pool,
+         .flags = ONNX_WIDEN, .variant = REDUCE_MEAN},
+        {"GlobalLpPool", .since = 1, .inputs = {1, 1}, .import = import_global_lp_pool,
+         .flags = ONNX_WIDEN},
+        {"GlobalMaxPool", .since = 1, .inputs = {1, 1}, .import = import_global_pool,
+         .flags = ONNX_WIDEN, .variant = REDUCE_MAX},
+        {"LpPool", .since = 1, .inputs = {1, 1}, .import = import_lp_pool, .flags = ONNX_WIDEN},
+        {"MaxPool", .since = 1, .inputs = {1, 1}, .import = import_max_pool, .flags = ONNX_WIDEN},
+        {"MaxUnpool", .since = 9, .inputs = {2, 3}, .import = import_max_unpool},
+        {0},
+    }};

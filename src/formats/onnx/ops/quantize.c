@@ -17,7 +17,7 @@ static value *as_f32(builder *b, value *x) {
 static quantize_attrs read_granularity(onnx_node *n, dtype to) {
     /* Converters write an axis that does not exist where one scale serves the whole tensor. */
     int64_t axis = clamp_i64(onnx_int(n, "axis", 1), -MAX_RANK - 1, MAX_RANK);
-    return (quantize_attrs){(int)axis, onnx_int(n, "block_size", 0), to};
+    return (quantize_attrs){.axis = (int)axis, .block = onnx_int(n, "block_size", 0), .to = to};
 }
 
 /* x / scale as f32, which holds the whole quotients of every type of code. */
@@ -72,7 +72,13 @@ void onnx_import_dequantize(onnx_node *n) {
 }
 
 static void import_dynamic_quantize(onnx_node *n) {
-    emit_node(n->b, &(node_spec){&op_quantization_range, NULL, n->in, 1, 2}, n->out + 1);
+    emit_node(n->b,
+              &(node_spec){.op = &op_quantization_range,
+                           .attrs = NULL,
+                           .inputs = n->in,
+                           .input_count = 1,
+                           .output_count = 2},
+              n->out + 1);
     n->out[0] = emit_quantize(n->b, n->in[0], n->out[1], n->out[2]);
 }
 
@@ -124,8 +130,8 @@ static void import_matmul_integer(onnx_node *n) {
     if (!dtype_is_int8(n->in[0]->fact.type) || !dtype_is_int8(n->in[1]->fact.type)) {
         builder_fail(n->b, SPRAT_ERROR_MODEL, "the operands must be int8 or uint8");
     }
-    n->out[0] = emit_sums(n->b, (quantized){n->in[0], NULL, n->in[2]},
-                          (quantized){n->in[1], NULL, n->in[3]});
+    n->out[0] = emit_sums(n->b, (quantized){.codes = n->in[0], .scale = NULL, .zero = n->in[2]},
+                          (quantized){.codes = n->in[1], .scale = NULL, .zero = n->in[3]});
 }
 
 static void import_quantized_matmul(onnx_node *n) {
@@ -148,8 +154,8 @@ static value *emit_conv_sums(onnx_node *n, quantized x, quantized w) {
 }
 
 static void import_conv_integer(onnx_node *n) {
-    n->out[0] = emit_conv_sums(n, (quantized){n->in[0], NULL, n->in[2]},
-                               (quantized){n->in[1], NULL, n->in[3]});
+    n->out[0] = emit_conv_sums(n, (quantized){.codes = n->in[0], .scale = NULL, .zero = n->in[2]},
+                               (quantized){.codes = n->in[1], .scale = NULL, .zero = n->in[3]});
 }
 
 /* A vector as [channels, 1, ...], with an axis for each spatial axis of the weights. */
@@ -175,14 +181,14 @@ void onnx_import_quantized_conv(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"ConvInteger", 10, {2, 4}, import_conv_integer},
-    {"DequantizeLinear", 10, {2, 3}, onnx_import_dequantize},
-    {"DynamicQuantizeLinear", 11, {1, 1}, import_dynamic_quantize},
-    {"MatMulInteger", 10, {2, 4}, import_matmul_integer},
-    {"QLinearConv", 10, {8, 9}, onnx_import_quantized_conv},
-    {"QLinearMatMul", 10, {8, 8}, import_quantized_matmul},
-    {"QuantizeLinear", 10, {2, 3}, onnx_import_quantize},
-    {NULL},
+    {"ConvInteger", .since = 10, .inputs = {2, 4}, .import = import_conv_integer},
+    {"DequantizeLinear", .since = 10, .inputs = {2, 3}, .import = onnx_import_dequantize},
+    {"DynamicQuantizeLinear", .since = 11, .inputs = {1, 1}, .import = import_dynamic_quantize},
+    {"MatMulInteger", .since = 10, .inputs = {2, 4}, .import = import_matmul_integer},
+    {"QLinearConv", .since = 10, .inputs = {8, 9}, .import = onnx_import_quantized_conv},
+    {"QLinearMatMul", .since = 10, .inputs = {8, 8}, .import = import_quantized_matmul},
+    {"QuantizeLinear", .since = 10, .inputs = {2, 3}, .import = onnx_import_quantize},
+    {0},
 };
 
 const onnx_op_table onnx_quantize_ops = {"", ops};

@@ -10,7 +10,7 @@ typedef struct quantized {
 
 /* The three inputs from `first` on. */
 static inline quantized onnx_quantized(const onnx_node *n, int first) {
-    return (quantized){n->in[first], n->in[first + 1], n->in[first + 2]};
+    return (quantized){.codes = n->in[first], .scale = n->in[first + 1], .zero = n->in[first + 2]};
 }
 
 /* The product as f32, from exact sums. Scales and zero points may differ between the rows of x, and

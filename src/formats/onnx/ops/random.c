@@ -128,14 +128,17 @@ static void import_dropout(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"Bernoulli", 15, {1, 1}, import_bernoulli},
-    {"Dropout", 1, {1, 3}, import_dropout},
-    {"Multinomial", 7, {1, 1}, import_multinomial, ONNX_WIDEN},
-    {"RandomNormal", 1, {0, 0}, import_random, 0, NORMAL},
-    {"RandomNormalLike", 1, {1, 1}, import_random_like, 0, NORMAL},
-    {"RandomUniform", 1, {0, 0}, import_random, 0, UNIFORM},
-    {"RandomUniformLike", 1, {1, 1}, import_random_like, 0, UNIFORM},
-    {NULL},
+    {"Bernoulli", .since = 15, .inputs = {1, 1}, .import = import_bernoulli},
+    {"Dropout", .since = 1, .inputs = {1, 3}, .import = import_dropout},
+    {"Multinomial", .since = 7, .inputs = {1, 1}, .import = import_multinomial,
+     .flags = ONNX_WIDEN},
+    {"RandomNormal", .since = 1, .inputs = {0, 0}, .import = import_random, .variant = NORMAL},
+    {"RandomNormalLike", .since = 1, .inputs = {1, 1}, .import = import_random_like,
+     .variant = NORMAL},
+    {"RandomUniform", .since = 1, .inputs = {0, 0}, .import = import_random, .variant = UNIFORM},
+    {"RandomUniformLike", .since = 1, .inputs = {1, 1}, .import = import_random_like,
+     .variant = UNIFORM},
+    {0},
 };
 
 const onnx_op_table onnx_random_ops = {"", ops};

@@ -16,17 +16,17 @@ typedef struct activation {
 } activation;
 
 static const activation activations[] = {
-    {"Sigmoid", {CELL_SIGMOID}},
-    {"Tanh", {CELL_TANH}},
-    {"Relu", {CELL_RELU}},
-    {"HardSigmoid", {CELL_HARD_SIGMOID, 0.2F, 0.5F}, 2},
-    {"Affine", {CELL_AFFINE, 1, 0}, 2},
-    {"ScaledTanh", {CELL_SCALED_TANH, 1, 1}, 2},
-    {"LeakyRelu", {CELL_LEAKY_RELU, 0.01F}, 1},
-    {"ThresholdedRelu", {CELL_THRESHOLDED_RELU, 1}, 1},
-    {"Elu", {CELL_ELU, 1}, 1},
-    {"Softsign", {CELL_SOFTSIGN}},
-    {"Softplus", {CELL_SOFTPLUS}},
+    {.name = "Sigmoid", .function = {.kind = CELL_SIGMOID}},
+    {.name = "Tanh", .function = {.kind = CELL_TANH}},
+    {.name = "Relu", .function = {.kind = CELL_RELU}},
+    {"HardSigmoid", {.kind = CELL_HARD_SIGMOID, .alpha = 0.2F, .beta = 0.5F}, 2},
+    {"Affine", {.kind = CELL_AFFINE, .alpha = 1, .beta = 0}, 2},
+    {"ScaledTanh", {.kind = CELL_SCALED_TANH, .alpha = 1, .beta = 1}, 2},
+    {"LeakyRelu", {.kind = CELL_LEAKY_RELU, .alpha = 0.01F}, 1},
+    {"ThresholdedRelu", {.kind = CELL_THRESHOLDED_RELU, .alpha = 1}, 1},
+    {"Elu", {.kind = CELL_ELU, .alpha = 1}, 1},
+    {.name = "Softsign", .function = {.kind = CELL_SOFTSIGN}},
+    {.name = "Softplus", .function = {.kind = CELL_SOFTPLUS}},
 };
 
 static const activation *find_activation(onnx_node *n, sprat_string name) {
@@ -104,7 +104,13 @@ static void import_recurrent(onnx_node *n) {
         in[i] = batch_first && batched ? swap_batch(b, n->in[i]) : n->in[i];
     }
     int count = recurrent_output_count(&attrs);
-    emit_node(b, &(node_spec){&op_recurrent, &attrs, in, RECURRENT_INPUTS, count}, out);
+    emit_node(b,
+              &(node_spec){.op = &op_recurrent,
+                           .attrs = &attrs,
+                           .inputs = in,
+                           .input_count = RECURRENT_INPUTS,
+                           .output_count = count},
+              out);
     n->out[0] = batch_first ? emit_transpose(b, out[0], ORDER(2, 0, 1, 3)) : out[0];
     for (int i = 1; i < count; i++) {
         n->out[i] = batch_first ? swap_batch(b, out[i]) : out[i];
@@ -160,15 +166,19 @@ static void import_quantized_lstm(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"RNN", 1, {3, 6}, import_recurrent, ONNX_WIDEN, CELL_RNN},
-    {"GRU", 1, {3, 6}, import_recurrent, ONNX_WIDEN, CELL_GRU},
-    {"LSTM", 1, {3, 8}, import_recurrent, ONNX_WIDEN, CELL_LSTM},
-    {NULL},
+    {"RNN", .since = 1, .inputs = {3, 6}, .import = import_recurrent, .flags = ONNX_WIDEN,
+     .variant = CELL_RNN},
+    {"GRU", .since = 1, .inputs = {3, 6}, .import = import_recurrent, .flags = ONNX_WIDEN,
+     .variant = CELL_GRU},
+    {"LSTM", .since = 1, .inputs = {3, 8}, .import = import_recurrent, .flags = ONNX_WIDEN,
+     .variant = CELL_LSTM},
+    {0},
 };
 
 static const onnx_op microsoft_ops[] = {
-    {"DynamicQuantizeLSTM", 1, {3, 12}, import_quantized_lstm, 0, CELL_LSTM},
-    {NULL},
+    {"DynamicQuantizeLSTM", .since = 1, .inputs = {3, 12}, .import = import_quantized_lstm,
+     .variant = CELL_LSTM},
+    {0},
 };
 
 const onnx_op_table onnx_recurrent_ops = {"", ops};

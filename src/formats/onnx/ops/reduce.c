@@ -14,7 +14,7 @@ typedef struct reducer {
 } reducer;
 
 static reducer read_reducer(onnx_node *n, int axes_moved_in) {
-    reducer r = {n->b, onnx_input_or_attribute(n, 1, "axes", axes_moved_in)};
+    reducer r = {.b = n->b, .axes = onnx_input_or_attribute(n, 1, "axes", axes_moved_in)};
     r.attrs.keep_axes = onnx_flag(n, "keepdims", true);
     if (n->opset >= axes_moved_in && onnx_flag(n, "noop_with_empty_axes", false)) {
         r.axes = r.axes ? r.axes : emit_i64s(n->b, &(int64_t){0}, 0);
@@ -90,12 +90,17 @@ static void import_top_k(onnx_node *n) {
         return;
     }
     value *k = onnx_input_or_attribute(n, 1, "k", 10);
-    emit_node(n->b, &(node_spec){&op_top_k, &attrs, INPUTS(n->in[0], k), 2}, n->out);
+    emit_node(
+        n->b,
+        &(node_spec){
+            .op = &op_top_k, .attrs = &attrs, .inputs = INPUTS(n->in[0], k), .output_count = 2},
+        n->out);
 }
 
 static void import_cumulative(onnx_node *n) {
-    cumulative_attrs attrs = {n->variant, onnx_flag(n, "exclusive", false),
-                              onnx_flag(n, "reverse", false)};
+    cumulative_attrs attrs = {.kind = n->variant,
+                              .exclusive = onnx_flag(n, "exclusive", false),
+                              .reverse = onnx_flag(n, "reverse", false)};
     dtype type = n->in[0]->fact.type;
     value *x = dtype_is_integer(type) ? emit_cast(n->b, n->in[0], SPRAT_I64) : n->in[0];
     n->out[0] = emit_cast(n->b, emit(n->b, &op_cumulative, &attrs, INPUTS(x, n->in[1])), type);
@@ -104,30 +109,40 @@ static void import_cumulative(onnx_node *n) {
 static void import_log_cum_sum_exp(onnx_node *n) {
     builder *b = n->b;
     value *x = emit_cast(b, n->in[0], SPRAT_F64), *axis = emit_i64(b, onnx_axis(n, "axis", 0));
-    value *y =
-        emit(b, &op_cumulative, &(cumulative_attrs){CUMULATIVE_LOG_SUM_EXP}, INPUTS(x, axis));
+    value *y = emit(b, &op_cumulative, &(cumulative_attrs){.kind = CUMULATIVE_LOG_SUM_EXP},
+                    INPUTS(x, axis));
     n->out[0] = emit_cast(b, y, n->in[0]->fact.type);
 }
 
 static const onnx_op ops[] = {
-    {"ArgMax", 1, {1, 1}, import_arg_extreme, 0, REDUCE_MAX},
-    {"ArgMin", 1, {1, 1}, import_arg_extreme, 0, REDUCE_MIN},
-    {"CumProd", 26, {2, 2}, import_cumulative, ONNX_WIDEN, CUMULATIVE_PRODUCT},
-    {"CumSum", 11, {2, 2}, import_cumulative, ONNX_WIDEN, CUMULATIVE_SUM},
-    {"LogCumSumExp", 29, {1, 1}, import_log_cum_sum_exp},
-    {"ReduceL1", 1, {1, 2}, import_reduce_l1, ONNX_WIDEN},
-    {"ReduceL2", 1, {1, 2}, import_reduce_l2, ONNX_WIDEN},
-    {"ReduceLogSum", 1, {1, 2}, import_reduce_log_sum, ONNX_WIDEN},
-    {"ReduceLogSumExp", 1, {1, 2}, import_reduce_log_sum_exp, ONNX_WIDEN},
-    {"ReduceMax", 1, {1, 2}, import_reduce, ONNX_WIDEN, REDUCE_MAX},
-    {"ReduceMean", 1, {1, 2}, import_reduce, ONNX_WIDEN, REDUCE_MEAN},
-    {"ReduceMin", 1, {1, 2}, import_reduce, ONNX_WIDEN, REDUCE_MIN},
-    {"ReduceProd", 1, {1, 2}, import_reduce, ONNX_WIDEN, REDUCE_PRODUCT},
-    {"ReduceSum", 1, {1, 2}, import_reduce, ONNX_WIDEN, REDUCE_SUM},
-    {"ReduceSumSquare", 1, {1, 2}, import_reduce_sum_square, ONNX_WIDEN},
-    {"TopK", 1, {1, 1}, import_top_k},
-    {"TopK", 10, {2, 2}, import_top_k},
-    {NULL},
+    {"ArgMax", .since = 1, .inputs = {1, 1}, .import = import_arg_extreme, .variant = REDUCE_MAX},
+    {"ArgMin", .since = 1, .inputs = {1, 1}, .import = import_arg_extreme, .variant = REDUCE_MIN},
+    {"CumProd", .since = 26, .inputs = {2, 2}, .import = import_cumulative, .flags = ONNX_WIDEN,
+     .variant = CUMULATIVE_PRODUCT},
+    {"CumSum", .since = 11, .inputs = {2, 2}, .import = import_cumulative, .flags = ONNX_WIDEN,
+     .variant = CUMULATIVE_SUM},
+    {"LogCumSumExp", .since = 29, .inputs = {1, 1}, .import = import_log_cum_sum_exp},
+    {"ReduceL1", .since = 1, .inputs = {1, 2}, .import = import_reduce_l1, .flags = ONNX_WIDEN},
+    {"ReduceL2", .since = 1, .inputs = {1, 2}, .import = import_reduce_l2, .flags = ONNX_WIDEN},
+    {"ReduceLogSum", .since = 1, .inputs = {1, 2}, .import = import_reduce_log_sum,
+     .flags = ONNX_WIDEN},
+    {"ReduceLogSumExp", .since = 1, .inputs = {1, 2}, .import = import_reduce_log_sum_exp,
+     .flags = ONNX_WIDEN},
+    {"ReduceMax", .since = 1, .inputs = {1, 2}, .import = import_reduce, .flags = ONNX_WIDEN,
+     .variant = REDUCE_MAX},
+    {"ReduceMean", .since = 1, .inputs = {1, 2}, .import = import_reduce, .flags = ONNX_WIDEN,
+     .variant = REDUCE_MEAN},
+    {"ReduceMin", .since = 1, .inputs = {1, 2}, .import = import_reduce, .flags = ONNX_WIDEN,
+     .variant = REDUCE_MIN},
+    {"ReduceProd", .since = 1, .inputs = {1, 2}, .import = import_reduce, .flags = ONNX_WIDEN,
+     .variant = REDUCE_PRODUCT},
+    {"ReduceSum", .since = 1, .inputs = {1, 2}, .import = import_reduce, .flags = ONNX_WIDEN,
+     .variant = REDUCE_SUM},
+    {"ReduceSumSquare", .since = 1, .inputs = {1, 2}, .import = import_reduce_sum_square,
+     .flags = ONNX_WIDEN},
+    {"TopK", .since = 1, .inputs = {1, 1}, .import = import_top_k},
+    {"TopK", .since = 10, .inputs = {2, 2}, .import = import_top_k},
+    {0},
 };
 
 const onnx_op_table onnx_reduce_ops = {"", ops};

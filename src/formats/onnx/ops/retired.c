@@ -73,14 +73,17 @@ static void import_dynamic_slice(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"Affine", 1, {1, 1}, import_affine, ONNX_WIDEN},
-    {"Crop", 1, {1, 1}, import_crop},
-    {"DynamicSlice", 1, {3, 4}, import_dynamic_slice},
-    {"ImageScaler", 1, {1, 1}, import_image_scaler, ONNX_WIDEN},
-    {"ParametricSoftplus", 1, {1, 1}, import_scaled_activation, ONNX_WIDEN, UNARY_SOFTPLUS},
-    {"Scale", 1, {1, 1}, import_scale, ONNX_WIDEN},
-    {"ScaledTanh", 1, {1, 1}, import_scaled_activation, ONNX_WIDEN, UNARY_TANH},
-    {NULL},
+    {"Affine", .since = 1, .inputs = {1, 1}, .import = import_affine, .flags = ONNX_WIDEN},
+    {"Crop", .since = 1, .inputs = {1, 1}, .import = import_crop},
+    {"DynamicSlice", .since = 1, .inputs = {3, 4}, .import = import_dynamic_slice},
+    {"ImageScaler", .since = 1, .inputs = {1, 1}, .import = import_image_scaler,
+     .flags = ONNX_WIDEN},
+    {"ParametricSoftplus", .since = 1, .inputs = {1, 1}, .import = import_scaled_activation,
+     .flags = ONNX_WIDEN, .variant = UNARY_SOFTPLUS},
+    {"Scale", .since = 1, .inputs = {1, 1}, .import = import_scale, .flags = ONNX_WIDEN},
+    {"ScaledTanh", .since = 1, .inputs = {1, 1}, .import = import_scaled_activation,
+     .flags = ONNX_WIDEN, .variant = UNARY_TANH},
+    {0},
 };
 
 const onnx_op_table onnx_retired_ops = {"", ops};

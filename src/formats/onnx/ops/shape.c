@@ -260,8 +260,8 @@ static void import_first_tile(onnx_node *n) {
     value *times = emit_reshape_to(b, emit_cast(b, n->in[1], SPRAT_I64), I64S(1));
     value *axis = emit_reshape_to(b, emit_cast(b, n->in[2], SPRAT_I64), I64S(1));
     value *ones = emit_expand(b, emit_i64(b, 1), emit_shape(b, emit_shape(b, n->in[0])));
-    value *repeats =
-        emit(b, &op_scatter_elements, &(scatter_attrs){SCATTER_ASSIGN}, INPUTS(ones, axis, times));
+    value *repeats = emit(b, &op_scatter_elements, &(scatter_attrs){.kind = SCATTER_ASSIGN},
+                          INPUTS(ones, axis, times));
     n->out[0] = emit_tile(b, n->in[0], repeats);
 }
 
@@ -287,13 +287,13 @@ static blocks read_blocks(onnx_node *n) {
         builder_fail(b, SPRAT_ERROR_SHAPE, "its input must have rank 4, but is %s",
                      fact_label(&x->fact).text);
     }
-    return (blocks){emit_size_of_axis(b, x, 0),
-                    emit_size_of_axis(b, x, 1),
-                    emit_size_of_axis(b, x, 2),
-                    emit_size_of_axis(b, x, 3),
-                    emit_i64s(b, I64S(side)),
-                    emit_i64s(b, I64S(side * side)),
-                    onnx_choice(n, "mode", modes, 0) == 0};
+    return (blocks){.batch = emit_size_of_axis(b, x, 0),
+                    .channels = emit_size_of_axis(b, x, 1),
+                    .height = emit_size_of_axis(b, x, 2),
+                    .width = emit_size_of_axis(b, x, 3),
+                    .side = emit_i64s(b, I64S(side)),
+                    .area = emit_i64s(b, I64S(side * side)),
+                    .depth_first = onnx_choice(n, "mode", modes, 0) == 0};
 }
 
 static value *reshape_to_sizes(builder *b, value *x, value *const *sizes, int rank) {
@@ -331,30 +331,30 @@ static void import_space_to_depth(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"Concat", 1, {1, VARIADIC}, import_concat},
-    {"Constant", 1, {0, 0}, import_constant},
-    {"ConstantOfShape", 9, {1, 1}, import_constant_of_shape},
-    {"DepthToSpace", 1, {1, 1}, import_depth_to_space},
-    {"Expand", 8, {2, 2}, import_expand},
-    {"Flatten", 1, {1, 1}, import_flatten},
-    {"Identity", 1, {1, 1}, import_identity},
-    {"Reshape", 1, {1, 2}, import_reshape},
-    {"Shape", 1, {1, 1}, import_shape},
-    {"Size", 1, {1, 1}, import_size},
-    {"Slice", 1, {1, 5}, import_slice},
-    {"SpaceToDepth", 1, {1, 1}, import_space_to_depth},
-    {"Split", 1, {1, 2}, import_split},
-    {"Squeeze", 1, {1, 2}, import_squeeze},
-    {"Tile", 1, {3, 3}, import_first_tile},
-    {"Tile", 6, {2, 2}, import_tile},
-    {"Transpose", 1, {1, 1}, import_transpose},
-    {"Unsqueeze", 1, {1, 2}, import_unsqueeze},
-    {NULL},
+    {"Concat", .since = 1, .inputs = {1, VARIADIC}, .import = import_concat},
+    {"Constant", .since = 1, .inputs = {0, 0}, .import = import_constant},
+    {"ConstantOfShape", .since = 9, .inputs = {1, 1}, .import = import_constant_of_shape},
+    {"DepthToSpace", .since = 1, .inputs = {1, 1}, .import = import_depth_to_space},
+    {"Expand", .since = 8, .inputs = {2, 2}, .import = import_expand},
+    {"Flatten", .since = 1, .inputs = {1, 1}, .import = import_flatten},
+    {"Identity", .since = 1, .inputs = {1, 1}, .import = import_identity},
+    {"Reshape", .since = 1, .inputs = {1, 2}, .import = import_reshape},
+    {"Shape", .since = 1, .inputs = {1, 1}, .import = import_shape},
+    {"Size", .since = 1, .inputs = {1, 1}, .import = import_size},
+    {"Slice", .since = 1, .inputs = {1, 5}, .import = import_slice},
+    {"SpaceToDepth", .since = 1, .inputs = {1, 1}, .import = import_space_to_depth},
+    {"Split", .since = 1, .inputs = {1, 2}, .import = import_split},
+    {"Squeeze", .since = 1, .inputs = {1, 2}, .import = import_squeeze},
+    {"Tile", .since = 1, .inputs = {3, 3}, .import = import_first_tile},
+    {"Tile", .since = 6, .inputs = {2, 2}, .import = import_tile},
+    {"Transpose", .since = 1, .inputs = {1, 1}, .import = import_transpose},
+    {"Unsqueeze", .since = 1, .inputs = {1, 2}, .import = import_unsqueeze},
+    {0},
 };
 
 static const onnx_op microsoft_ops[] = {
-    {"ExpandDims", 1, {2, 2}, import_expand_dims},
-    {NULL},
+    {"ExpandDims", .since = 1, .inputs = {2, 2}, .import = import_expand_dims},
+    {0},
 };
 
 const onnx_op_table onnx_shape_ops = {"", ops};

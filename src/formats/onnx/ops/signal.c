@@ -58,13 +58,13 @@ static void import_mel_weights(onnx_node *n) {
 }
 
 static const onnx_op ops[] = {
-    {"DFT", 17, {1, 3}, import_dft, ONNX_WIDEN},
-    {"STFT", 17, {2, 4}, import_stft, ONNX_WIDEN},
-    {"HannWindow", 17, {1, 1}, import_window, 0, HANN},
-    {"HammingWindow", 17, {1, 1}, import_window, 0, HAMMING},
-    {"BlackmanWindow", 17, {1, 1}, import_window, 0, BLACKMAN},
-    {"MelWeightMatrix", 17, {5, 5}, import_mel_weights},
-    {NULL},
+    {"DFT", .since = 17, .inputs = {1, 3}, .import = import_dft, .flags = ONNX_WIDEN},
+    {"STFT", .since = 17, .inputs = {2, 4}, .import = import_stft, .flags = ONNX_WIDEN},
+    {"HannWindow", .since = 17, .inputs = {1, 1}, .import = import_window, .variant = HANN},
+    {"HammingWindow", .since = 17, .inputs = {1, 1}, .import = import_window, .variant = HAMMING},
+    {"BlackmanWindow", .since = 17, .inputs = {1, 1}, .import = import_window, .variant = BLACKMAN},
+    {"MelWeightMatrix", .since = 17, .inputs = {5, 5}, .import = import_mel_weights},
+    {0},
 };
 
 const onnx_op_table onnx_signal_ops = {"", ops};

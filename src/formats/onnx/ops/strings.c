@@ -33,7 +33,12 @@ static void import_string_concat(onnx_node *n) {
 static void import_string_split(onnx_node *n) {
     split_text_attrs attrs = {onnx_int(n, "maxsplit", -1)};
     value *delimiter = text_attribute(n, "delimiter");
-    emit_node(n->b, &(node_spec){&op_split_text, &attrs, INPUTS(n->in[0], delimiter), 2}, n->out);
+    emit_node(n->b,
+              &(node_spec){.op = &op_split_text,
+                           .attrs = &attrs,
+                           .inputs = INPUTS(n->in[0], delimiter),
+                           .output_count = 2},
+              n->out);
 }
 
 static void import_regex_full_match(onnx_node *n) {
@@ -107,8 +112,9 @@ static void import_tf_idf_vectorizer(onnx_node *n) {
     static const char *const modes[] = {"TF", "IDF", "TFIDF", NULL};
     builder *b = n->b;
     int mode = onnx_choice(n, "mode", modes, TF);
-    ngrams_attrs attrs = {onnx_int(n, "min_gram_length", 1), onnx_int(n, "max_gram_length", 1),
-                          onnx_int(n, "max_skip_count", 0)};
+    ngrams_attrs attrs = {.shortest = onnx_int(n, "min_gram_length", 1),
+                          .longest = onnx_int(n, "max_gram_length", 1),
+                          .most_skipped = onnx_int(n, "max_skip_count", 0)};
     const int64_t *indexes = NULL;
     for (size_t i = onnx_ints(n, "ngram_indexes", &indexes); i > 0; i--) {
         attrs.width = max_i64(attrs.width, min_i64(indexes[i - 1], INT32_MAX) + 1);
@@ -120,7 +126,13 @@ static void import_tf_idf_vectorizer(onnx_node *n) {
                    emit_table(b, emit_reverse_lookup(b, pool, pool, -1)),
                    list_or_empty(n, "ngram_counts"), list_or_empty(n, "ngram_indexes")};
     value *sparse[2];
-    emit_node(b, &(node_spec){&op_ngrams, &attrs, in, COUNT_OF(in), 2}, sparse);
+    emit_node(b,
+              &(node_spec){.op = &op_ngrams,
+                           .attrs = &attrs,
+                           .inputs = in,
+                           .input_count = COUNT_OF(in),
+                           .output_count = 2},
+              sparse);
     value *counts = mode == IDF ? emit_binary_scalar(b, BINARY_MIN, sparse[1], 1) : sparse[1];
     value *weights = ML_LIST(n, "weights");
     if (weights && mode != TF) {
@@ -142,11 +154,11 @@ static void import_murmur_hash(onnx_node *n) {
 const onnx_op_table onnx_string_ops = {
     "",
     (const onnx_op[]){
-        {"RegexFullMatch", 20, {1, 1}, import_regex_full_match},
-        {"StringConcat", 20, {2, 2}, import_string_concat},
-        {"StringNormalizer", 10, {1, 1}, import_string_normalizer},
-        {"StringSplit", 20, {1, 1}, import_string_split},
-        {"TfIdfVectorizer", 9, {1, 1}, import_tf_idf_vectorizer},
+        {"RegexFullMatch", .since = 20, .inputs = {1, 1}, .import = import_regex_full_match},
+        {"StringConcat", .since = 20, .inputs = {2, 2}, .import = import_string_concat},
+        {"StringNormalizer", .since = 10, .inputs = {1, 1}, .import = import_string_normalizer},
+        {"StringSplit", .since = 20, .inputs = {1, 1}, .import = import_string_split},
+        {"TfIdfVectorizer", .since = 9, .inputs = {1, 1}, .import = import_tf_idf_vectorizer},
         {0},
     },
 };
@@ -154,8 +166,8 @@ const onnx_op_table onnx_string_ops = {
 const onnx_op_table onnx_microsoft_string_ops = {
     "com.microsoft",
     (const onnx_op[]){
-        {"MurmurHash3", 1, {1, 1}, import_murmur_hash},
-        {"Tokenizer", 1, {1, 1}, import_tokenizer},
+        {"MurmurHash3", .since = 1, .inputs = {1, 1}, .import = import_murmur_hash},
+        {"Tokenizer", .since = 1, .inputs = {1, 1}, .import = import_tokenizer},
         {0},
     },
 };

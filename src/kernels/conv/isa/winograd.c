@@ -4,7 +4,8 @@
 
 enum { MAX_POINTS = 8, MAX_OUTPUTS = 4, MAX_ROWS = 6 };
 
-/* A tile's rounding errors reach all of its outputs, so none may be much quieter than the tile. */
+/* A tile's rounding errors reach all of its outputs, so no output's window may have far less energy
+ * than the tile. */
 #define LOUDNESS_LIMIT 1024.0F
 /* Inputs are measured in this unit, so that the squares of tiny ones do not vanish. The squares of
  * huge ones overflow, which sends them to the fallback before the transforms could overflow. */
@@ -332,7 +333,7 @@ ALWAYS_INLINE void lean_row(lean_pass *p, bool blends) {
     }
 }
 
-/* Apart, so that the sums get the registers. */
+/* Not inlined, so that the sums get all the registers. */
 static __attribute__((noinline)) void lean_pass_run(lean_pass *p, bool blends) {
     if (blends) {
         lean_row(p, true);

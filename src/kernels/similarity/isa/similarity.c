@@ -248,7 +248,9 @@ static bool bound_query(screen *s, int64_t c) {
 static bool encode_queries(screen *s) {
     measures m = {0};
     s->norm_weight = 0;
-    prepare_tiles(s, &(chunk){s->queries, s->columns, s->pitch, &m}, false, s->columns);
+    prepare_tiles(
+        s, &(chunk){.rows = s->queries, .count = s->columns, .floats = s->pitch, .measures = &m},
+        false, s->columns);
     if (vi_any(m.unfit)) {
         return false;
     }
@@ -381,7 +383,7 @@ static int64_t list_pairs(const screen *s, int64_t count, int vectors, const vf 
         uint64_t word;
         memcpy(&word, flags + at / 8, sizeof word);
         int found = __builtin_popcountll(word);
-        /* Writing a few regardless spares a branch that cannot be predicted. */
+        /* A few entries are always written, needed or not, which avoids an unpredictable branch. */
         UNROLL for (int i = 0; i < UNCHECKED; i++, word &= word - 1) {
             to[i] = at + (uint32_t)__builtin_ctzll(word | 1ULL << 63);
         }
@@ -460,7 +462,8 @@ static bool screen_chunk(const screen *s, const void *rows, int64_t count, upcom
     }
     measures m;
     m.unfit = vi_splat(0);
-    chunk whole = {rows, count, s->row_floats, &m, next};
+    chunk whole = {
+        .rows = rows, .count = count, .floats = s->row_floats, .measures = &m, .next = next};
     prepare_tiles(s, &whole, s->bits, 0);
     for (int64_t column = 0; column < s->columns; column += PANEL) {
         float leading[PANEL];

@@ -26,10 +26,8 @@ def noise(*shape, seed=0):
 
 
 @pytest.fixture(scope="module")
-def silero_folder():
-    if "SPRAT_CASES" not in os.environ:
-        pytest.skip("SPRAT_CASES is not set")
-    return Path(os.environ["SPRAT_CASES"]) / "silero"
+def silero_folder(cases):
+    return cases / "silero"
 
 
 @pytest.fixture(scope="module")
@@ -111,7 +109,7 @@ def test_the_command_and_the_examples_hear_the_same(silero_folder, chunks, speec
         in call("stream", model, *options, input=sound.read_bytes(), code=1).stderr
     )
 
-    examples = Path(__file__).parents[2] / "examples"
+    examples = Path(__file__).parents[3] / "examples"
     python = subprocess.check_output([sys.executable, examples / "voice_activity.py", model, sound])
     assert python.startswith(f"{np.argmax(speech > 0.5) * 512 / 16000:.2f} s: speech\n".encode())
     c = subprocess.check_output([COMMAND.with_name("voice_activity"), model], input=raw)

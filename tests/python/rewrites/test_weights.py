@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import sprat
-from helpers import make_model, node, relative_error
-from test_matmul import normal
+from helpers import make_model, node, normal, relative_error
 
 X = (np.float32, ["rows", 300])
 

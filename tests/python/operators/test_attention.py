@@ -4,8 +4,17 @@ import numpy as np
 import pytest
 
 import sprat
-from helpers import check, make_model, node, run_onnxruntime, run_reference, run_sprat
-from test_matmul import check_threads, lowered, normal
+from helpers import (
+    check,
+    check_threads,
+    lowered,
+    make_model,
+    node,
+    normal,
+    run_onnxruntime,
+    run_reference,
+    run_sprat,
+)
 
 LOWEST = np.finfo(np.float32).min
 

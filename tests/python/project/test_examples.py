@@ -13,7 +13,7 @@ import pytest
 
 from helpers import make_model, node
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 WEIGHTS = np.arange(12, dtype=np.float32).reshape(4, 3)
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import lzma
 import os
 import struct
 import subprocess
@@ -14,7 +13,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import sprat
-from helpers import make_graph, make_model, node
+from helpers import crc, make_graph, make_model, node
 from nnef_files import X, dat, graph, noise, tar, write_folder
 
 
@@ -186,13 +185,6 @@ def test_a_stream_of_a_retrained_model_is_refused(tmp_path):
 
 
 # ---- What never changes ----
-
-
-def crc(data):
-    """CRC-64/XZ, as liblzma puts it in front of a stream's index."""
-    packed = lzma.compress(data, check=lzma.CHECK_CRC64, preset=0)
-    index = 4 * (int.from_bytes(packed[-8:-4], "little") + 1)
-    return packed[-12 - index - 8 : -12 - index]
 
 
 def empty_state(version, fingerprint):

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from helpers import make_model, node, relative_error, run_onnxruntime, run_sprat
 
 import sprat
+from helpers import make_model, node, relative_error, run_onnxruntime, run_sprat
 
 f32 = np.float32
 SEEDS = range(2)

@@ -5,22 +5,19 @@ import numpy as np
 import pytest
 
 import sprat
-from helpers import assert_same, check, make_model, node, run_onnxruntime, run_sprat
+from helpers import (
+    assert_same,
+    check,
+    check_threads,
+    lowered,
+    make_model,
+    node,
+    normal,
+    run_onnxruntime,
+    run_sprat,
+)
 
 SIZES = [1, 1, 2, 3, 7, 16, 33, 50, 100, 130]
-
-
-def normal(rng, *shape):
-    return rng.standard_normal(shape).astype(np.float32)
-
-
-def lowered(model):
-    return [n.op for n in sprat.load(model.SerializeToString()).describe().nodes]
-
-
-def check_threads(model, feeds):
-    alone = run_sprat(model, feeds, threads=1)
-    np.testing.assert_array_equal(alone[0], run_sprat(model, feeds, threads=3)[0])
 
 
 def stored(rng, name, array, nodes):

@@ -1,6 +1,5 @@
 """tract's cases of attention under a block or banded mask, streamed."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -24,10 +23,9 @@ DELAYS = {
 }
 
 
-@pytest.mark.skipif("SPRAT_CASES" not in os.environ, reason="SPRAT_CASES is not set")
 @pytest.mark.parametrize("name", DELAYS)
-def test_masked_attention_streams(name):
-    folder = Path(os.environ["SPRAT_CASES"], "tract", "pulse-multi-axis", name)
+def test_masked_attention_streams(cases, name):
+    folder = Path(cases, "tract", "pulse-multi-axis", name)
     model, arrays = sprat.load(folder), np.load(folder / "io.npz")
     feeds = {port.name: arrays[port.name].astype(port.dtype) for port in model.inputs}
     stream = model.stream([(port.name, 0) for port in model.inputs], pulse=2)

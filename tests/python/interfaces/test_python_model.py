@@ -182,7 +182,7 @@ def test_importing_loads_no_other_package():
 
 
 def test_versions_agree():
-    root = Path(__file__).parents[2]
+    root = Path(__file__).parents[3]
     assert (
         tomllib.loads((root / "pyproject.toml").read_text())["project"]["version"]
         == sprat.__version__

@@ -12,7 +12,7 @@ import sprat
 from bench import zoo
 from helpers import assert_same, make_model, node, port
 from nnef_files import noise, run_tract, streamed, tract_nnef
-from test_onnx_suite import DATA, read_data_sets
+from onnx_cases import DATA, read_data_sets
 
 # One or two of each family of ONNX's tests. Every input but the first becomes a constant.
 FAMILIES = re.compile(

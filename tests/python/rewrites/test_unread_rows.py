@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import sprat
-from helpers import check, make_model, node, run_onnxruntime
-from test_matmul import check_threads, normal
+from helpers import check, check_threads, make_model, node, normal, run_onnxruntime
 
 WIDTH = 96
 HEADS = {

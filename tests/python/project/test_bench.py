@@ -52,7 +52,7 @@ def test_the_command_measures_a_row_and_names_what_it_left_out(tmp_path):
     file = tmp_path / "results.json"
     options = ["call", "-e", "sprat,onnxruntime,tract", "-t", "2", "-s", "0.01", "--json", file]
     command = [sys.executable, "-m", "bench", *options]
-    run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    run = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
     assert "tract is left out of call" in run.stdout
     (row,) = json.loads(file.read_text())["rows"]
@@ -78,5 +78,5 @@ def test_a_baseline_is_the_other_builds_package(tmp_path):
         "--baseline",
         tmp_path,
     ]
-    run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    run = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True)
     assert "baseline is left out of call: the other build" in run.stdout

@@ -5,9 +5,9 @@ from itertools import product
 import numpy as np
 import pytest
 import scipy.special
-from helpers import make_model, node, run_sprat
 
 import sprat
+from helpers import make_model, node, run_sprat
 
 f32 = np.float32
 EPSILON = f32(1e-38)

@@ -1,8 +1,6 @@
 """tract's and Khronos' own cases, under SPRAT_CASES. Their INDEX.md says what each should do."""
 
-import os
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,9 +8,8 @@ import pytest
 import sprat
 from helpers import assert_same
 from nnef_files import dat, run_tract, streamed, tract_nnef, write_folder
+from outside import CASES, case_folders
 
-CASES = Path(os.environ.get("SPRAT_CASES", "absent"))
-TRACT = CASES / "tract/nnef-test-cases"
 APPROXIMATE = {"atol": 1e-4, "rtol": 5e-4}
 # tract's limits for half precision, and for weights whose reference was not quantised.
 TOLERANCES = {
@@ -45,9 +42,7 @@ def saved(model, folder):
 
 
 @pytest.mark.parametrize(
-    "folder",
-    [p.parent for p in sorted(CASES.glob("tract/*/**/io.npz")) if "onnx" not in p.parts[-3]],
-    ids=case_name,
+    "folder", case_folders("tract/nnef-test-cases/", "tract/pulse-multi-axis/")
 )
 def test_expected_outputs(folder, tmp_path):
     arrays = np.load(folder / "io.npz")
@@ -89,7 +84,7 @@ def test_expected_outputs(folder, tmp_path):
     ],
 )
 def test_cases_without_outputs_agree_with_tract(cases, name, tmp_path):
-    path = model_in(TRACT / name)
+    path = model_in(cases / "tract/nnef-test-cases" / name)
     model = sprat.load(path)
     feeds = random_feeds(model)
     expected = run_tract(path, feeds.values())
@@ -108,7 +103,7 @@ def test_cases_without_outputs_agree_with_tract(cases, name, tmp_path):
     ],
 )
 def test_pulsed_against_whole(cases, name):
-    model = sprat.load(TRACT / name)
+    model = sprat.load(cases / "tract/nnef-test-cases" / name)
     feeds = random_feeds(model, 22)
     results = streamed(model.stream("S", pulse=4), feeds, 3)
     assert_same(list(results.values()), list(model.run(feeds).values()))
@@ -116,37 +111,46 @@ def test_pulsed_against_whole(cases, name):
 
 @pytest.mark.parametrize("name", ["parallel-bin", "parallel-matmul", "parallel-ops"])
 def test_threads_give_the_same_bits(cases, name):
-    serial, threaded = (sprat.load(TRACT / name, threads=n) for n in (1, 2))
+    serial, threaded = (
+        sprat.load(cases / "tract/nnef-test-cases" / name, threads=n) for n in (1, 2)
+    )
     feeds = random_feeds(serial)
     assert_same(list(threaded.run(feeds).values()), list(serial.run(feeds).values()), 0)
 
 
 def test_two_spellings_of_a_gather_agree(cases):
-    model = sprat.load(TRACT / "gather-elements-last-axis")
+    model = sprat.load(cases / "tract/nnef-test-cases/gather-elements-last-axis")
     assert model.run(random_feeds(model))["mismatch"].item() == 0
 
 
 def test_copy_requantises(cases):
-    (result,) = sprat.load(TRACT / "copy-requant").run(np.uint8([[0, 1, 128, 255]])).values()
+    (result,) = (
+        sprat.load(cases / "tract/nnef-test-cases/copy-requant")
+        .run(np.uint8([[0, 1, 128, 255]]))
+        .values()
+    )
     assert_same(result, np.int8([[-128, -127, 0, 127]]))
 
 
 @pytest.mark.parametrize("form", ["model", "expected"])
 def test_quantised_softmax_over_an_implied_axis(cases, form):
-    model = sprat.load(TRACT / "softmax/softmax-quant" / form)
+    model = sprat.load(cases / "tract/nnef-test-cases/softmax/softmax-quant" / form)
     (result,) = model.run(np.arange(6, dtype=np.uint8).reshape(2, 1, 3)).values()
     assert_same(result, np.full((2, 1, 3), 255, np.uint8))
 
 
 def test_inner_models(cases):
-    model = sprat.load(TRACT / "submodel")
+    model = sprat.load(cases / "tract/nnef-test-cases/submodel")
     feeds = random_feeds(model)
-    assert_same(list(model.run(feeds).values()), run_tract(TRACT / "submodel", feeds.values()))
+    assert_same(
+        list(model.run(feeds).values()),
+        run_tract(cases / "tract/nnef-test-cases/submodel", feeds.values()),
+    )
 
 
 def test_an_input_inside_a_fragment_is_refused(cases):
     with pytest.raises(sprat.Error, match=r"line \d+.*external has no parameter 'label'"):
-        sprat.load(TRACT / "variable-in-fragment")
+        sprat.load(cases / "tract/nnef-test-cases/variable-in-fragment")
 
 
 def with_random_weights(source, folder):
@@ -182,9 +186,9 @@ def test_networks_that_tract_pulsed(cases, name, pulse, delay, tmp_path):
     "name",
     [
         "googlenet",
-        pytest.param("alexnet", marks=pytest.mark.models),
+        pytest.param("alexnet", marks=[pytest.mark.models, pytest.mark.large]),
         pytest.param("resnet", marks=pytest.mark.models),
-        pytest.param("vgg", marks=pytest.mark.models),
+        pytest.param("vgg", marks=[pytest.mark.models, pytest.mark.large]),
     ],
 )
 def test_khronos_examples_agree_with_tract(cases, name, tmp_path):

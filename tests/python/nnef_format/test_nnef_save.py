@@ -16,7 +16,7 @@ from helpers import assert_same, make_graph, make_model, node
 from nnef_files import X, dat, graph, noise, streamed, write_folder
 from random_signals import RandomNetwork
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 RELEASES = sorted((ROOT / "tests/saved").iterdir())
 FORMS = ["model.nnef.tgz", "model.nnef.tar", "model"]
 ROWS = {"x": (np.float32, ["batch", 4])}

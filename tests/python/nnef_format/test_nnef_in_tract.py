@@ -10,8 +10,8 @@ import pytest
 import sprat
 from helpers import assert_same, make_model, node
 from nnef_files import noise, run_tract, streamed
+from onnx_cases import DATA, read_data_sets
 from random_graphs import RandomGraph
-from test_onnx_suite import DATA, read_data_sets
 
 END = 2**63 - 1
 

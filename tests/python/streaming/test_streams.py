@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 import random
 import re
 from pathlib import Path
@@ -253,9 +252,8 @@ def test_the_pulsed_model_streams_and_thaws_like_its_source():
         assert action(other)["y"].tobytes() == action(stream)["y"].tobytes()
 
 
-@pytest.mark.skipif("SPRAT_CASES" not in os.environ, reason="SPRAT_CASES is not set")
-def test_a_deconvolution_adds_its_bias_once():
-    case = Path(os.environ["SPRAT_CASES"], "reported", "deconv-bias-stream-on-t")
+def test_a_deconvolution_adds_its_bias_once(cases):
+    case = Path(cases, "reported", "deconv-bias-stream-on-t")
     x, y = (
         onnx.numpy_helper.to_array(onnx.load_tensor(case / "test_data_set_0" / f"{name}_0.pb"))
         for name in ("input", "output")

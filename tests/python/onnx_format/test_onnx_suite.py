@@ -1,20 +1,18 @@
 """ONNX's own tests, and the outside cases under SPRAT_CASES, plain, rewritten and saved."""
 
-import os
 import re
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import numpy_helper
 
 import sprat
 from helpers import assert_same
-
-DATA = Path(onnx.__file__).parent / "backend/test/data"
-CASES = Path(os.environ["SPRAT_CASES"]) if os.environ.get("SPRAT_CASES") else None
+from onnx_cases import DATA, read_data_sets
+from outside import case_folders
 
 # These must fail as unsupported, which also keeps this list from growing stale.
 REFUSED = re.compile(
@@ -74,28 +72,6 @@ def folders(*roots):
     return [pytest.param(path, id=path.name) for path in found]
 
 
-def read_value(path, declared):
-    kind = declared.WhichOneof("value")
-    if kind == "sequence_type":
-        return numpy_helper.to_list(onnx.SequenceProto.FromString(path.read_bytes()))
-    if kind == "optional_type":
-        return numpy_helper.to_optional(onnx.OptionalProto.FromString(path.read_bytes()))
-    return numpy_helper.to_array(onnx.TensorProto.FromString(path.read_bytes()))
-
-
-def read_data_sets(folder):
-    graph = onnx.load(folder / "model.onnx", load_external_data=False).graph
-    weights = {tensor.name for tensor in graph.initializer}
-    inputs = [port for port in graph.input if port.name not in weights]
-    data_sets = sorted(folder.glob("test_data_set_*"))
-    assert data_sets
-    for data in data_sets:
-        yield tuple(
-            {p.name: read_value(data / f"{kind}_{i}.pb", p.type) for i, p in enumerate(ports)}
-            for kind, ports in (("input", inputs), ("output", graph.output))
-        )
-
-
 def check_case(name, path, data_sets, load, rtol, atol):
     if REFUSED.fullmatch(name):
         with pytest.raises(sprat.Error, match="unsupported|not supported"):
@@ -122,7 +98,10 @@ def test_standard(folder, load):
     check_case(folder.name, folder / "model.onnx", read_data_sets(folder), load, 1e-3, 1e-7)
 
 
-@pytest.mark.parametrize("path", sorted(DATA.glob("light/*.onnx")), ids=lambda path: path.stem)
+LIGHT = [pytest.param(path, id=path.stem) for path in sorted(DATA.glob("light/*.onnx"))]
+
+
+@pytest.mark.parametrize("path", LIGHT)
 def test_light(path, load):
     model = load(path)
     (image,) = model.inputs
@@ -133,7 +112,44 @@ def test_light(path, load):
     np.testing.assert_allclose(result, expected, rtol=1e-3, atol=1e-7)
 
 
-@pytest.mark.parametrize("folder", folders(CASES / "reported") if CASES else [])
+def with_random_weights(model):
+    """The light models fill their weights with one number, so all their classes score the same."""
+    graph = model.graph
+    shapes = {tensor.name: tensor for tensor in graph.initializer}
+    reshaped = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Reshape"}
+    weights = {node.input[1] for node in graph.node if node.op_type in ("Conv", "Gemm")}
+    weights = {reshaped.get(name, name) for name in weights}
+    # A period that is prime repeats in no two rows, and is quicker than 100 million draws.
+    pattern = np.random.default_rng(0).standard_normal(100_003, np.float32)
+    for node in [node for node in graph.node if node.output[0] in weights]:
+        shape = numpy_helper.to_array(shapes[node.input[0]])
+        fan_in = np.prod(shape) / max(shape[:2] if shape[0] == 1 else shape[:1])
+        values = np.resize(pattern * np.float32((2 / fan_in) ** 0.5), shape)
+        graph.initializer.append(numpy_helper.from_array(values, node.output[0]))
+        graph.node.remove(node)
+    if graph.node[-1].op_type == "Softmax":  # which would hide all but the best class
+        graph.node[-1].op_type = "Identity"
+        del graph.node[-1].attribute[:]
+    model.ir_version = max(model.ir_version, 4)
+    return model
+
+
+@pytest.mark.parametrize("path", LIGHT)
+def test_light_with_random_weights_agrees_with_onnxruntime(path):
+    content = with_random_weights(onnx.load(path)).SerializeToString()
+    model = sprat.load(content)
+    (image,) = model.inputs
+    feeds = {image.name: np.random.default_rng(1).standard_normal(image.shape, np.float32)}
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    (expected,) = onnxruntime.InferenceSession(content, options).run(None, feeds)
+    (result,) = model.run(feeds).values()
+    # Measured against the spread of the scores, so that no constant can pass.
+    assert np.linalg.norm(result - expected) < 1e-4 * np.linalg.norm(expected - expected.mean())
+
+
+@pytest.mark.parametrize("folder", case_folders("reported/"))
 def test_reported(folder, load):
     check_case(folder.name, folder / "model.onnx", read_data_sets(folder), load, 1e-4, 1e-4)
 
@@ -156,10 +172,6 @@ def read_tract_data(folder):
     return [(feeds, expected)]
 
 
-@pytest.mark.parametrize(
-    "folder",
-    [path.parent for path in sorted(CASES.glob("tract/onnx/*/io.npz"))] if CASES else [],
-    ids=lambda path: path.name,
-)
+@pytest.mark.parametrize("folder", case_folders("tract/onnx/"))
 def test_tract(folder, load):
     check_case(folder.name, folder / "model.onnx", read_tract_data(folder), load, 5e-4, 1e-4)

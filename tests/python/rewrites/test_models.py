@@ -1,6 +1,7 @@
 """Real models on real inputs: sprat agrees with ONNX Runtime, and with its own plain graph.
 
-Models that need PyTorch or a large download have the marker `models`: `make test-models` runs them.
+Models that need PyTorch have the marker `models`. `make test-models` runs a small one of each kind,
+and `make test-all-models` the `large` ones too.
 """
 
 import random
@@ -28,6 +29,18 @@ SMALL = (
     "piper",
     "piper-cut",
 )
+ONE_OF_EACH_KIND = (
+    "resnet18",
+    "resnet18-qdq",
+    "mobilenetv3",
+    "dinov2",
+    "cross-encoder",
+    "distilgpt2",
+    "t5-decoder",
+    "whisper-encoder",
+    "whisper-decoder",
+    "wake-word",
+)
 LARGE_CASES = ("8x256", "sentences")
 DECODING_STEPS = 6
 # Rounding alone changes Kokoro's waveform, so its values are compared in "kokoro-cut".
@@ -51,7 +64,8 @@ class Subject:
 
 
 def marked(name):
-    return pytest.param(name, marks=() if name in SMALL else pytest.mark.models)
+    marks = [pytest.mark.models] + [pytest.mark.large] * (name not in ONE_OF_EACH_KIND)
+    return pytest.param(name, marks=() if name in SMALL else marks)
 
 
 @pytest.fixture(scope="module", params=[marked(name) for name in COMPARABLE])
@@ -94,6 +108,7 @@ def test_threads_do_not_change_the_bits(subject):
 
 
 @pytest.mark.models
+@pytest.mark.large
 def test_kokoro_as_published_speaks_for_as_long_as_in_onnxruntime():
     path, feeds = zoo.model("kokoro"), zoo.feeds("kokoro", "word")
     (expected,) = engines.onnxruntime(path, threads=1).run(feeds).values()
@@ -129,7 +144,7 @@ def test_padding_does_not_leak_into_real_tokens(minilm):
 
 
 def test_demo_ranks_the_answer_first():
-    demo = Path(__file__).parents[2] / "examples" / "demo.py"
+    demo = Path(__file__).parents[3] / "examples" / "demo.py"
     output = subprocess.run([sys.executable, demo], capture_output=True, text=True, check=True)
     assert "Sprats and herring" in output.stdout.splitlines()[2]
 

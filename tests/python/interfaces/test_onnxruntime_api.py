@@ -255,7 +255,7 @@ def test_a_program_runs_unchanged(tmp_path):
 def test_published_programs_agree_with_onnxruntime(cases, tmp_path):
     options = ["programs", "-t", "1", "-s", "0.01", "--json", tmp_path / "results.json"]
     subprocess.run(
-        [sys.executable, "-m", "bench", *options], check=True, cwd=Path(__file__).parents[2]
+        [sys.executable, "-m", "bench", *options], check=True, cwd=Path(__file__).parents[3]
     )
     rows = json.loads((tmp_path / "results.json").read_text())["rows"]
     assert [row["errors"]["sprat"] <= 1e-4 for row in rows] == [True] * 4

@@ -6,9 +6,8 @@ import pytest
 
 import sprat
 from command import call, read_as
-from helpers import make_model, node, run_reference, run_sprat
+from helpers import crc, make_model, node, run_reference, run_sprat
 from nnef_files import dat, graph, write_folder
-from test_fingerprints import crc
 
 
 def raw_bools(seed, *shape):

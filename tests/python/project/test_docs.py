@@ -13,7 +13,7 @@ import pytest
 from command import COMMAND
 from helpers import make_model, node
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[3] / "docs"
 
 
 @pytest.fixture(autouse=True)
@@ -46,6 +46,23 @@ def snippets(page, language):
 )
 def test_python(page):
     subprocess.run([sys.executable, "-c", snippets(page, "python")], check=True)
+
+
+@pytest.mark.models
+def test_tutorial(monkeypatch):
+    monkeypatch.setenv("PATH", str(COMMAND.parent), prepend=os.pathsep)
+    subprocess.run([sys.executable, "-c", snippets("tutorial.md", "python")], check=True)
+    subprocess.run(["bash", "-e", "-c", snippets("tutorial.md", "sh")], check=True)
+
+
+def test_links_and_paths_lead_somewhere():
+    root = DOCS.parent
+    for page in [*DOCS.glob("*.md"), *root.glob("*.md")]:
+        text = page.read_text()
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
+            assert (page.parent / target).exists(), (page.name, target)
+        for path in re.findall(r"`((?:src|tests|bench|cmake|scripts)/[a-z0-9_/.]+)`", text):
+            assert (root / path).exists(), (page.name, path)
 
 
 def test_classical_ml(monkeypatch):
