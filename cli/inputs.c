@@ -167,3 +167,14 @@ sprat_tensor *read_inputs(const sprat_model *model) {
     refuse_idle_options(&feed);
     return feed.inputs;
 }
+
+sprat_tensor *read_input_sets(const sprat_model *model, size_t first) {
+    size_t input_count = sprat_model_input_count(model);
+    sprat_tensor *samples = allocate((operands().count - first) * input_count, sizeof *samples);
+    feeding feed = {.model = model, .inputs = samples};
+    for (size_t i = first; i < operands().count; i++, feed.inputs += input_count) {
+        feed_file(&feed, read_file(operands().items[i]));
+    }
+    refuse_idle_options(&feed);
+    return samples;
+}

@@ -10,14 +10,15 @@ extern const command convert_command;
 extern const command eval_command;
 extern const command info_command;
 extern const command profile_command;
+extern const command quantize_command;
 extern const command rank_command;
 extern const command run_command;
 extern const command stream_command;
 extern const command verify_command;
 
 static const command *const commands[] = {
-    &run_command,    &info_command,    &bench_command, &profile_command, &verify_command,
-    &stream_command, &convert_command, &eval_command,  &rank_command,
+    &run_command,    &info_command,    &bench_command,    &profile_command, &verify_command,
+    &stream_command, &convert_command, &quantize_command, &eval_command,    &rank_command,
 };
 enum { COMMAND_COUNT = sizeof commands / sizeof(command *) };
 

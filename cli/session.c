@@ -11,7 +11,7 @@ const option_group model_options = {
         {"threads", 't', "N", "the most threads to use (default: all that are allowed)"},
         {"shape", 's', "NAME=SIZE", "fix a symbol (batch=4), or a made-up input (x=1x3x64x64)"},
         {"constant", 0, "NAME=VALUE", "fix an input to JSON or a .npy file, at load"},
-        {"precision", 0, "full|fast", "fast lets large products round to 16-bit integers"},
+        {"precision", 0, "full|fast|int8", "let products round to 16 bits (fast) or to 8 (int8)"},
         {"plain", 0, NULL, "run the graph with no rewrite"},
         {0},
     },
@@ -64,6 +64,16 @@ static void read_constants(const char *path, sprat_load_options *options) {
     options->constant_count = constants.count;
 }
 
+static const char *const precisions[] = {"full", "fast", "int8", NULL};
+
+sprat_precision chosen_precision(void) {
+    return (sprat_precision)option_choice("precision", precisions, SPRAT_PRECISION_FULL);
+}
+
+const char *precision_text(const sprat_model *model) {
+    return precisions[sprat_model_precision(model)];
+}
+
 sprat_model *load_model(bool plain) {
     if (operands().count == 0) {
         die_of_usage("name a model file; see --help");
@@ -71,9 +81,7 @@ sprat_model *load_model(bool plain) {
     const char *path = operands().items[0];
     sprat_load_options options = {.threads = (int)option_integer("threads", 0, 1, 1024),
                                   .plain = plain || option_given("plain")};
-    static const char *const precisions[] = {"full", "fast", NULL};
-    size_t precision = option_choice("precision", precisions, SPRAT_PRECISION_FULL);
-    options.precision = plain ? SPRAT_PRECISION_FULL : (sprat_precision)precision;
+    options.precision = plain ? SPRAT_PRECISION_FULL : chosen_precision();
     read_symbols(&options);
     read_constants(path, &options);
     progress("loading %s", path);

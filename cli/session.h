@@ -13,11 +13,20 @@ extern const option_group model_options;
     "or sound."
 #define MADE_UP_HELP "Inputs left out are made up: random reals, and ones for other numbers."
 
+/* From --precision. */
+sprat_precision chosen_precision(void);
+
+/* The precision that a model runs at, as that option names it. */
+const char *precision_text(const sprat_model *model);
+
 /* Loads the first operand, and narrows it to --select if the command has that option. */
 sprat_model *load_model(bool plain);
 
 /* One tensor for each input port; SPRAT_NONE where the operands give none. */
 sprat_tensor *read_inputs(const sprat_model *model);
+
+/* The same for the operands from `first` on, each of which is a file with one set of inputs. */
+sprat_tensor *read_input_sets(const sprat_model *model, size_t first);
 
 /* Fills in those that are missing. Sizes come from --shape, then from the inputs given, else 1. */
 void make_up_inputs(const sprat_model *model, sprat_tensor *inputs);

@@ -178,6 +178,11 @@ SPRAT_API size_t sprat_tensor_count(const sprat_tensor *tensor);
 SPRAT_API sprat_status sprat_convert(sprat_dtype to_type, void *to, sprat_dtype from_type,
                                      const void *from, size_t count);
 
+/* The relative L2 error of floats, where NaN and infinities must match; the absolute one if all
+ * that is expected is 0. For other types it is 0 or, at any difference, infinite, as it is when
+ * shapes differ. For a container it is that of the worst item. */
+SPRAT_API double sprat_tensor_error(const sprat_tensor *actual, const sprat_tensor *expected);
+
 /* Frees a tensor that sprat handed over, with its shape, strings and items, and zeroes it. Only
  * `data` is read, so {.data = data} frees a tensor of which nothing else was kept. */
 SPRAT_API void sprat_tensor_free(sprat_tensor *tensor);
@@ -231,9 +236,12 @@ typedef struct sprat_named_tensor {
 
 typedef enum sprat_precision {
     SPRAT_PRECISION_FULL,
-    /* Large products and convolutions with constant weights round to 16-bit integers, on CPUs with
-     * AVX512-VNNI. Each then has a relative error of about 3e-4, and turns infinity into NaN. */
+    /* Attention, and large products and convolutions with constant weights, round to 16-bit
+     * integers. Each then has a relative error of about 3e-4, and turns infinity into NaN. */
     SPRAT_PRECISION_FAST,
+    /* The same with 8 bits, and an error of about 1e-2. Weights are rounded at load, and each row
+     * or pixel as it comes. A layer that would gain nothing, or lose much, runs as above. */
+    SPRAT_PRECISION_INT8,
 } sprat_precision;
 
 typedef struct sprat_load_options {
@@ -318,6 +326,55 @@ SPRAT_API bool sprat_model_metadata(const sprat_model *model, size_t index, cons
                                     const char **value);
 
 SPRAT_API int sprat_model_threads(const sprat_model *model);
+
+/* The precision that the model runs at: a higher one than was asked for where this CPU or this
+ * model would gain nothing, and a lower one if it comes from sprat_model_quantize(). */
+SPRAT_API sprat_precision sprat_model_precision(const sprat_model *model);
+
+/* ---- Quantising ----------------------------------------------------------------------------- */
+
+typedef struct sprat_quantize_options {
+    /* The relative L2 error that any output may have on any sample. 0: 0.01. */
+    double tolerance;
+    /* The fewest bits that a layer may get: 16, 8, 7, or 4 for a decoder's weights. 0: 7. */
+    int bits;
+    /* Called on the calling thread. `total` counts the steps of that stage, or the most of them. */
+    void (*progress)(void *context, const char *stage, size_t done, size_t total);
+    /* These end the call, as those of sprat_run_options end a run. */
+    bool (*cancelled)(void *context);
+    void *context;
+    double timeout;
+} sprat_quantize_options;
+
+typedef struct sprat_layer {
+    const char *name; /* the model's own, or "" */
+    const char *kind; /* "product", "convolution" or "table" */
+    int64_t weights;
+    int bits; /* 32 if it was left as it was */
+} sprat_layer;
+
+typedef struct sprat_quantize_report {
+    const sprat_layer *layers;
+    size_t layer_count;
+    /* The worst error on the samples that chose the bits, and on those that were held out. */
+    double error, held_out_error;
+    size_t sample_count, held_out_count;
+    double seconds, full_seconds; /* for one sample, after and before */
+    const char *text;             /* all of that as a table, with control characters escaped */
+} sprat_quantize_report;
+
+/* Makes a model in which each layer has the fastest form, on this CPU, that keeps the outputs
+ * within the tolerance. It saves at its smaller size, and the file loads on any CPU. `model` must
+ * have been loaded at full precision.
+ *
+ * `samples` has the inputs of sprat_model_run() for one sample after another. Inputs with one axis
+ * more than their ports are a stack of samples, and a lone batch is cut into several. Every fourth
+ * sample is held out of the choice, and checks it. `report` may be NULL. */
+SPRAT_API sprat_status sprat_model_quantize(sprat_model *model, const sprat_tensor *samples,
+                                            size_t sample_count,
+                                            const sprat_quantize_options *options,
+                                            sprat_model **result, sprat_quantize_report **report);
+SPRAT_API void sprat_quantize_report_free(sprat_quantize_report *report);
 
 /* ---- Running -------------------------------------------------------------------------------- */
 
@@ -647,6 +704,7 @@ typedef struct sprat_profile_options {
     const char *name; /* which of the file's profiles; NULL: the only one, or "default" */
     /* The application's folder, which holds every file that the profile names. May be NULL. */
     const char *folder;
+    sprat_precision precision; /* of its ONNX models; expressions are never rounded */
 } sprat_profile_options;
 
 /* Loads a profile, with its constants and models, from a .profile file or a schema. By default its
@@ -659,7 +717,7 @@ SPRAT_API sprat_status sprat_profile_load(const char *path, const sprat_profile_
 SPRAT_API sprat_status sprat_profile_parse(const char *text, const sprat_profile_options *options,
                                            sprat_profile **profile);
 
-/* These also read `folder`: see the conventions above. */
+/* These also read `folder` and `precision`: see the conventions above. */
 SPRAT_API sprat_status sprat_profile_load_sized(size_t options_size, const char *path,
                                                 const sprat_profile_options *options,
                                                 sprat_profile **profile);

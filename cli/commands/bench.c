@@ -68,16 +68,17 @@ static void print_as_json(const sprat_model *model, const sprat_tensor *inputs,
     for (size_t i = 0; i < PERCENTILE_COUNT; i++) {
         json_object_set_new(seconds, percentiles[i].name, json_real(percentile(result, i)));
     }
-    print_json(json_pack("{so si ss sf sf sI so}", "inputs", inputs_to_json(model, inputs),
-                         "threads", sprat_model_threads(model), "isa", sprat_isa(), "load_seconds",
-                         result->load, "first_run_seconds", result->first_run, "runs",
-                         (json_int_t)result->count, "seconds", seconds));
+    print_json(json_pack("{so si ss ss sf sf sI so}", "inputs", inputs_to_json(model, inputs),
+                         "threads", sprat_model_threads(model), "isa", sprat_isa(), "precision",
+                         precision_text(model), "load_seconds", result->load, "first_run_seconds",
+                         result->first_run, "runs", (json_int_t)result->count, "seconds", seconds));
 }
 
 static void print_table(const sprat_model *model, const sprat_tensor *inputs,
                         const measurement *result) {
     print_inputs(model, inputs);
     printf("%-10s %d (%s)\n", "threads", sprat_model_threads(model), sprat_isa());
+    printf("%-10s %s\n", "precision", precision_text(model));
     printf("%-10s %s\n", "load", duration_text(result->load));
     printf("%-10s %s\n", "first run", duration_text(result->first_run));
     printf("%-10s %zu\n", "runs", result->count);

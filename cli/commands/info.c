@@ -77,11 +77,11 @@ static void print_as_json(const sprat_model *model, const sprat_description *gra
     for (size_t i = 0; sprat_model_metadata(model, i, &key, &value); i++) {
         json_object_set_new(metadata, shown(key), text_to_json(value));
     }
-    print_json(json_pack("{so so so ss so so so*}", "inputs",
-                         ports_to_json(model, sprat_model_input), "outputs",
-                         ports_to_json(model, sprat_model_output), "metadata", metadata, "stage",
-                         stages[stage], "cost", cost_to_json(&graph->cost), "ops", count_ops(graph),
-                         "nodes", option_given("nodes") ? nodes_to_json(graph) : NULL));
+    print_json(json_pack(
+        "{so so so ss ss so so so*}", "inputs", ports_to_json(model, sprat_model_input), "outputs",
+        ports_to_json(model, sprat_model_output), "metadata", metadata, "precision",
+        precision_text(model), "stage", stages[stage], "cost", cost_to_json(&graph->cost), "ops",
+        count_ops(graph), "nodes", option_given("nodes") ? nodes_to_json(graph) : NULL));
 }
 
 static void print_ports(const char *title, const sprat_model *model, port_getter *get) {
@@ -143,6 +143,7 @@ static void print_summary(const sprat_model *model, const sprat_description *gra
         printf("%-14s %s: %s%s\n", i == 0 ? "metadata" : "", shown(key), shown_bytes(value, length),
                value[length] ? "..." : "");
     }
+    printf("%-14s %s\n", "precision", precision_text(model));
     print_amount("multiply-adds", graph->cost.multiply_adds, "");
     print_amount("parameters", graph->cost.parameter_bytes, "B");
     print_amount("buffers", graph->cost.buffer_bytes, "B");

@@ -1,3 +1,4 @@
+#include "session.h"
 #include "values.h"
 
 #include <inttypes.h>
@@ -208,7 +209,8 @@ static int run(void) {
     sprat_profile_options options = {.threads = (int)option_integer("threads", 0, 1, 1024),
                                      .plain = option_given("plain"),
                                      .name = option_text("profile"),
-                                     .folder = option_text("folder")};
+                                     .folder = option_text("folder"),
+                                     .precision = chosen_precision()};
     sprat_rank_request request = {.query_count = words.count - 2,
                                   .top = (size_t)option_integer("top", 10, 1, INT32_MAX)};
     check(sprat_profile_load(words.items[0], &options, &profile));
@@ -235,6 +237,7 @@ static const option_group options = {
     (const option_spec[]){
         {"profile", 'p', "NAME", "which of the file's rank profiles"},
         {"folder", 0, "PATH", "the application's folder, which holds the files that it names"},
+        {"precision", 0, "full|fast|int8", "of its ONNX models: 32, 16 or 8 bits"},
         {"top", 0, "K", "print the K best documents; 10 by default"},
         {0},
     },

@@ -1,4 +1,3 @@
-#include "compare.h"
 #include "json.h"
 #include "media.h"
 #include "npy.h"
@@ -83,7 +82,7 @@ static comparison *compare_all(const verification *job, size_t *count) {
         results[i] = (comparison){.name = actual.items[i].name,
                                   .actual_type = tensor_type(ours),
                                   .expected_type = tensor_type(theirs),
-                                  .error = tensor_error(ours, theirs)};
+                                  .error = sprat_tensor_error(ours, theirs)};
     }
     free_outputs(actual);
     free_outputs(job->plain ? expected : (tensor_list){0});
@@ -143,7 +142,7 @@ static const char *differing_output(const verification *job, const sprat_node *n
         progress("comparing %s", name);
         tensor_list actual = compute(job->model, job->inputs, &name, 1);
         tensor_list expected = compute(job->plain, job->inputs, &name, 1);
-        double error = tensor_error(&actual.items[0].tensor, &expected.items[0].tensor);
+        double error = sprat_tensor_error(&actual.items[0].tensor, &expected.items[0].tensor);
         free_outputs(actual);
         free_outputs(expected);
         if (differs(job, error)) {

@@ -132,6 +132,10 @@ PyObject *wrap_model(PyTypeObject *type, sprat_model *handle, PyObject *callback
 /* Stores in `callbacks` a borrowed reference to what must outlive the model. */
 sprat_model *load_model(PyObject *arguments, PyObject *keywords, PyObject **callbacks);
 
+/* ---- quantize.c ---- */
+
+PyObject *quantize_model(model_object *model, PyObject *arguments);
+
 /* ---- custom.c ---- */
 
 /* Fills `op` from a (domain, name, run, types) tuple, which must outlive the model. */

@@ -91,24 +91,24 @@ static sprat_model *load_bytes(PyObject *source, sprat_load_options *options, ru
 }
 
 sprat_model *load_model(PyObject *arguments, PyObject *keywords, PyObject **callbacks) {
-    static char *names[] = {"source",     "threads", "plain",     "shapes",  "constants",
-                            "custom_ops", "fast",    "cancelled", "timeout", NULL};
+    static char *names[] = {"source",     "threads",   "plain",     "shapes",  "constants",
+                            "custom_ops", "precision", "cancelled", "timeout", NULL};
     sprat_load_options options = {0};
     run_watch watch = {0};
     PyObject *source;
     int plain;
-    int fast = 0;
+    int precision = SPRAT_PRECISION_FULL;
     PyObject *shapes = NULL;
     PyObject *constants = NULL;
     PyObject *custom_ops = NULL;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "Oip|O!O!O!pOO", names, &source,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "Oip|O!O!O!iOO", names, &source,
                                      &options.threads, &plain, &PyTuple_Type, &shapes,
-                                     &PyTuple_Type, &constants, &PyTuple_Type, &custom_ops, &fast,
-                                     &watch.cancelled, &watch.timeout)) {
+                                     &PyTuple_Type, &constants, &PyTuple_Type, &custom_ops,
+                                     &precision, &watch.cancelled, &watch.timeout)) {
         return NULL;
     }
     options.plain = plain;
-    options.precision = fast ? SPRAT_PRECISION_FAST : SPRAT_PRECISION_FULL;
+    options.precision = (sprat_precision)precision;
 
     call_scope scope;
     scope_open(&scope);

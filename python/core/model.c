@@ -171,6 +171,10 @@ static PyObject *model_threads(model_object *model, void *Py_UNUSED(closure)) {
     return PyLong_FromLong(sprat_model_threads(model->handle));
 }
 
+static PyObject *model_precision(model_object *model, PyObject *Py_UNUSED(unused)) {
+    return PyLong_FromLong(sprat_model_precision(model->handle));
+}
+
 static PyMethodDef methods[] = {
     {"run", AS_METHOD(model_run), METH_FASTCALL | METH_KEYWORDS,
      "run($self, feeds, outputs=None, cancelled=None, timeout=None)\n--\n\n"
@@ -192,7 +196,9 @@ static PyMethodDef methods[] = {
      "trim($self, /)\n--\n\n"
      "Returns the plans and the working memory that runs have left behind to the system."},
     {.ml_name = "_run_states", .ml_meth = AS_METHOD(model_run_states), .ml_flags = METH_VARARGS},
+    {.ml_name = "_quantize", .ml_meth = AS_METHOD(quantize_model), .ml_flags = METH_VARARGS},
     {.ml_name = "_profile", .ml_meth = AS_METHOD(model_profile), .ml_flags = METH_O},
+    {.ml_name = "_precision", .ml_meth = AS_METHOD(model_precision), .ml_flags = METH_NOARGS},
     {.ml_name = "_ports", .ml_meth = model_ports, .ml_flags = METH_NOARGS},
     {.ml_name = "_metadata", .ml_meth = model_metadata, .ml_flags = METH_NOARGS},
     {.ml_name = "_describe", .ml_meth = model_describe, .ml_flags = METH_O},

@@ -288,14 +288,15 @@ static PyObject *expression_evaluate(call_scope *scope, PyObject *arguments) {
 /* (capsule, [(input, type)]) */
 static PyObject *profile_load(call_scope *Py_UNUSED(scope), PyObject *arguments) {
     const char *source, *folder;
-    int is_path, plain;
+    int is_path, plain, precision;
     sprat_profile_options options = {0};
-    if (!PyArg_ParseTuple(arguments, "ypzipy", &source, &is_path, &options.name, &options.threads,
-                          &plain, &folder)) {
+    if (!PyArg_ParseTuple(arguments, "ypzipyi", &source, &is_path, &options.name, &options.threads,
+                          &plain, &folder, &precision)) {
         return NULL;
     }
     options.plain = plain;
     options.folder = folder;
+    options.precision = (sprat_precision)precision;
     sprat_profile *profile = NULL;
     PyThreadState *thread = PyEval_SaveThread();
     sprat_status status =

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from sprat._core import Error, isa, limits, memory_used
 from sprat._core import version as __version__
 from sprat._custom import CustomOp
-from sprat._describe import Cost, Description, Edge, Node, Port, Timing
+from sprat._describe import Cost, Description, Edge, Layer, Node, Port, QuantizeReport, Timing
 from sprat._limits import set_limits
 from sprat._model import Model, load
+from sprat._quantize import quantize
 from sprat._state import State, Stream
 
 if TYPE_CHECKING:
@@ -40,9 +41,11 @@ __all__ = [
     "Error",
     "Expression",
     "Hits",
+    "Layer",
     "Model",
     "Node",
     "Port",
+    "QuantizeReport",
     "RankProfile",
     "State",
     "Stream",
@@ -54,5 +57,6 @@ __all__ = [
     "load",
     "maxsim",
     "memory_used",
+    "quantize",
     "set_limits",
 ]

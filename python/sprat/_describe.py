@@ -130,3 +130,32 @@ def _to_node(name: str, op: str, attributes: str, inputs: Any, outputs: Any, cos
 def to_description(nodes: Any, inputs: Any, outputs: Any, cost: Any) -> Description:
     named = [_to_node(*node) for node in nodes]
     return Description(named, _to_edges(inputs), _to_edges(outputs), Cost(*cost))
+
+
+class Layer(NamedTuple):
+    """A layer with weights. `kind` is "product", "convolution" or "table"."""
+
+    name: str
+    kind: str
+    weights: int
+    bits: int
+
+
+class QuantizeReport(NamedTuple):
+    """What `sprat.quantize` chose and measured. It prints as a table.
+
+    The errors are the worst on the samples that chose the bits, and on those held out. The times
+    are for one sample, after and before.
+    """
+
+    layers: list[Layer]
+    error: float
+    held_out_error: float
+    samples: int
+    held_out: int
+    seconds: float
+    full_seconds: float
+    text: str
+
+    def __str__(self) -> str:
+        return self.text

@@ -10,17 +10,29 @@ import numpy as np
 
 from sprat import _core
 from sprat._custom import CustomOp, to_definition
-from sprat._describe import Description, Port, Timing, to_description, to_port
+from sprat._describe import Description, Port, QuantizeReport, Timing, to_description, to_port
 from sprat._state import State, Stream
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 Axis = tuple[str, int]
 Stage = Literal["source", "simplified", "lowered"]
 _STAGES = ("source", "simplified", "lowered")
+Precision = Literal["full", "fast", "int8"]
+_PRECISIONS: tuple[Precision, ...] = ("full", "fast", "int8")
+
+
+def precision_number(precision: str) -> int:
+    """Its number in the C API."""
+    if precision not in _PRECISIONS:
+        raise ValueError(f"precision must be 'full', 'fast' or 'int8', not {precision!r}")
+    return _PRECISIONS.index(precision)
 
 
 class Model(_core.Model):
     """A loaded model, which any number of threads may share. Made by `sprat.load`."""
+
+    report: QuantizeReport | None = None
+    """Set by `sprat.quantize`."""
 
     @cached_property
     def inputs(self) -> list[Port]:
@@ -36,6 +48,11 @@ class Model(_core.Model):
     def metadata(self) -> dict[str, str]:
         """The file's properties, such as its producer."""
         return dict(self._metadata())
+
+    @property
+    def precision(self) -> Precision:
+        """The precision that it runs at, which is higher than was asked where nothing is gained."""
+        return _PRECISIONS[self._precision()]
 
     def state(
         self,
@@ -117,7 +134,7 @@ def load(
     threads: int | None = None,
     shapes: Mapping[str, int] | None = None,
     constants: Mapping[str, Any] | None = None,
-    precision: Literal["full", "fast"] = "full",
+    precision: Precision = "full",
     device: Literal["cpu"] = "cpu",
     plain: bool = False,
     custom_ops: Mapping[str, CustomOp | Callable[..., Any]] | None = None,
@@ -132,8 +149,8 @@ def load(
             as the process may use. The results are the same at any count.
         shapes: Fixes symbolic dimensions, as in `{"batch": 1}`.
         constants: Fixes inputs, which then leave `Model.inputs`.
-        precision: "fast" lets large products and convolutions round to 16-bit integers, on CPUs
-            with AVX512-VNNI. Each then has a relative error of about 3e-4.
+        precision: "fast" lets products, convolutions and attention round to 16-bit integers, and
+            "int8" to 8 bits where that pays. Outputs then err by about 1e-3, and 2e-2.
         device: Where the model runs. This release has only "cpu".
         plain: Runs the graph with no rewrite: slower, and a check on the rewrites.
         custom_ops: Operators written in Python, by "domain.Name". See `CustomOp`.
@@ -143,8 +160,7 @@ def load(
     Raises:
         sprat.Error: The file is unreadable, malformed, or uses something that sprat lacks.
     """
-    if precision not in ("full", "fast"):
-        raise ValueError(f"precision must be 'full' or 'fast', not {precision!r}")
+    number = precision_number(precision)
     if device != "cpu":
         raise _core.Error(f"this release has no back end for the device {device!r}, only 'cpu'")
     definitions = tuple(to_definition(*item) for item in (custom_ops or {}).items())
@@ -168,7 +184,7 @@ def load(
         source,
         threads=threads or 0,
         plain=plain,
-        fast=precision == "fast",
+        precision=number,
         shapes=tuple((shapes or {}).items()),
         constants=tuple((k, v, types.get(k, 0)) for k, v in (constants or {}).items()),
         custom_ops=definitions,

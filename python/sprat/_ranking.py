@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from sprat import _core
 from sprat._convert import refuse_masked
 from sprat._core import Error
+from sprat._model import Precision, precision_number
 from sprat._tensor import Batch, Tensor, integers, to_tensor, to_value, within
 
 _METRICS = ("dot", "hamming", "inverse_hamming")
@@ -135,6 +136,7 @@ class RankProfile:
     """A Vespa rank profile, from text. `name` picks one of several.
 
     It reads no file unless you pass the `folder` that holds all that it names.
+    `precision` is that of its ONNX models, as in `sprat.load`.
 
     `inputs` maps the query's inputs and the columns that it mentions to their declared types.
     """
@@ -147,8 +149,9 @@ class RankProfile:
         threads: int | None = None,
         plain: bool = False,
         folder: str | os.PathLike[str] = "",
+        precision: Precision = "full",
     ) -> None:
-        self._open(text.encode(), False, name, threads, plain, folder)
+        self._open(text.encode(), False, name, threads, plain, folder, precision)
 
     @classmethod
     def load(
@@ -159,10 +162,11 @@ class RankProfile:
         threads: int | None = None,
         plain: bool = False,
         folder: str | os.PathLike[str] = "",
+        precision: Precision = "full",
     ) -> Self:
         """Loads a .profile file or a schema, with the constants and models that it names."""
         profile = cls.__new__(cls)
-        profile._open(os.fsencode(path), True, name, threads, plain, folder)
+        profile._open(os.fsencode(path), True, name, threads, plain, folder, precision)
         return profile
 
     def _open(
@@ -173,9 +177,11 @@ class RankProfile:
         threads: int | None,
         plain: bool,
         folder: str | os.PathLike[str],
+        precision: Precision,
     ) -> None:
+        number = precision_number(precision)
         self._handle, inputs = _core.profile_load(
-            source, is_path, name, threads or 0, plain, os.fsencode(folder)
+            source, is_path, name, threads or 0, plain, os.fsencode(folder), number
         )
         self.inputs: dict[str, str | None] = dict(inputs)
 

@@ -2,6 +2,7 @@
 #include "base/cpu.h"
 #include "base/limits.h"
 #include "base/memory.h"
+#include "model/compare.h"
 #include "model/handover.h"
 #include "ops/math/arithmetic.h"
 #include "ops/math/elementwise.h"
@@ -44,6 +45,13 @@ sprat_status sprat_convert(sprat_dtype to_type, void *to, sprat_dtype from_type,
     convert_elements(to_type, to, from_type, from, (int64_t)count);
     float_mode_leave(mode);
     return SPRAT_OK;
+}
+
+double sprat_tensor_error(const sprat_tensor *actual, const sprat_tensor *expected) {
+    float_mode mode = float_mode_enter();
+    double error = tensor_error(actual, expected);
+    float_mode_leave(mode);
+    return error;
 }
 
 void sprat_tensor_free(sprat_tensor *t) {

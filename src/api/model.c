@@ -3,6 +3,7 @@
 
 #include "api/entry.h"
 #include "model/columns.h"
+#include "model/quantize/quantize.h"
 
 /* From the file at `path`, or if that is NULL from the bytes. */
 static status load(const char *path, const void *bytes, size_t size,
@@ -101,6 +102,26 @@ bool sprat_model_metadata(const sprat_model *model, size_t index, const char **k
 
 int sprat_model_threads(const sprat_model *model) {
     return pool_threads(settings_of(model)->pool);
+}
+
+sprat_precision sprat_model_precision(const sprat_model *model) {
+    return model_precision(model);
+}
+
+sprat_status sprat_model_quantize(sprat_model *model, const sprat_tensor *samples,
+                                  size_t sample_count, const sprat_quantize_options *options,
+                                  sprat_model **result, sprat_quantize_report **report) {
+    sprat_quantize_options own = {0};
+    options_copy(&own, options, QUANTIZE_OPTIONS_SIZE);
+    entry e;
+    entry_begin(&e, &(sprat_run_options){.cancelled = own.cancelled,
+                                         .context = own.context,
+                                         .timeout = own.timeout});
+    return entry_end(&e, model_quantize(model, samples, sample_count, &own, result, report));
+}
+
+void sprat_quantize_report_free(sprat_quantize_report *report) {
+    quantize_report_free(report);
 }
 
 sprat_status sprat_model_run(sprat_model *model, const sprat_tensor *inputs, sprat_tensor *outputs,

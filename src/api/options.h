@@ -12,6 +12,7 @@
 enum {
     LOAD_OPTIONS_SIZE = SIZE_THROUGH(sprat_load_options, timeout),
     RUN_OPTIONS_SIZE = SIZE_THROUGH(sprat_run_options, timeout),
+    QUANTIZE_OPTIONS_SIZE = SIZE_THROUGH(sprat_quantize_options, timeout),
     STATE_OPTIONS_SIZE = SIZE_THROUGH(sprat_state_options, context_count),
     STREAM_OPTIONS_SIZE = SIZE_THROUGH(sprat_stream_options, timeout),
     MAXSIM_OPTIONS_SIZE = SIZE_THROUGH(sprat_maxsim_options, little_endian_bits),

@@ -14,7 +14,7 @@
 #include <assert.h>
 #define ASSERT(condition) assert(condition)
 #else
-#define ASSERT(condition) ((void)sizeof(condition))
+#define ASSERT(condition) ((void)(false && (condition)))
 #endif
 
 enum { CACHE_LINE = 64 };

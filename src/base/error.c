@@ -22,7 +22,7 @@ static size_t stump_length(const char *at, size_t name_length) {
 }
 
 /* Backslashes stay as they are, so text that has been through here once passes unchanged. */
-static void copy_escaped(char *to, size_t room, const char *from) {
+void copy_escaped(char *to, size_t room, const char *from) {
     char *last = to + room - sizeof "\\xff";
     const char *end = from + strlen(from), *name = from;
     while (from < end && to <= last) {

@@ -34,3 +34,6 @@ void mem_explain_failure(void);
             return tried;        \
         }                        \
     } while (0)
+
+/* Copies as much as fits, with control and bidirectional characters written as \xNN. */
+void copy_escaped(char *to, size_t room, const char *from);

@@ -127,6 +127,8 @@ static status prepare(step *s, arena *plan) {
         }
     }
     p->block_rows = min_i64(p->group * p->queries, ATTENTION_BLOCK_ROWS);
+    p->head.rounds =
+        s->target.rounds_attention && attention_may_round(&p->head, p->group * p->queries);
     p->blocks = ceil_div(p->group * p->queries, p->block_rows);
     bool each_row_differs = p->strides[ATTENTION_MASK].head && p->strides[ATTENTION_MASK].query;
     if (s->in[ATTENTION_MASK].type != SPRAT_NONE && !each_row_differs) {

@@ -19,7 +19,8 @@ static bool is_switch(const char *name) {
 static status lower(graph *g) {
     TRY(check_isa_setting(is_switch));
     /* Quantised weights are taken as they are. Those that are left are then folded into floats. */
-    TRY(graph_rewrite(g, PHASE(int8_product_rewrites, int8_binary_rewrites)));
+    TRY(graph_rewrite(
+        g, PHASE(rounded_product_rewrites, int8_product_rewrites, int8_binary_rewrites)));
     TRY(graph_rewrite(g, PHASE(folding_rewrites)));
     TRY(graph_rewrite(g, PHASE(pool_rewrites)));
     TRY(graph_rewrite(g, PHASE(epilogue_rewrites, conv_input_rewrites)));

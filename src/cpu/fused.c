@@ -35,15 +35,26 @@ int fused_channel_axis(const fused_attrs *attrs, int x_rank, int rank) {
 
 /* ---- The fused operators, whose rules are those of the core ---- */
 
+typedef struct core_facts {
+    const fact *in[MOST_CORE_INPUTS];
+    fact decoded; /* the weights that rotated codes stand for */
+} core_facts;
+
 /* What the core operator would be asked. `facts` is room for its inputs. */
-static inference core_inference(const inference *c, const fact *facts[MOST_CORE_INPUTS]) {
+static inference core_inference(const inference *c, core_facts *facts) {
     static const fact left_out;
-    const core_row *row = row_of(((const fused_attrs *)c->attrs)->core);
+    const fused_attrs *attrs = c->attrs;
+    const core_row *row = row_of(attrs->core);
     for (int i = 0; i < row->core->max_inputs; i++) {
-        facts[i] = (int)row->inputs[i] < c->input_count ? c->in[row->inputs[i]] : &left_out;
+        facts->in[i] = (int)row->inputs[i] < c->input_count ? c->in[row->inputs[i]] : &left_out;
+    }
+    if (fusion_rotated_bits(&attrs->fusion)) {
+        facts->decoded = fact_unknown(SPRAT_F32);
+        fact_copy_shape(&facts->decoded, c->in[FUSED_WEIGHTS]);
+        facts->in[FUSED_WEIGHTS] = &facts->decoded;
     }
     inference core = *c;
-    core.in = facts;
+    core.in = facts->in;
     core.input_count = row->core->max_inputs;
     return core;
 }
@@ -54,8 +65,8 @@ static const fact *operand_fact(const inference *c, fused_operand operand) {
 
 static status infer(inference *c) {
     const fused_attrs *attrs = c->attrs;
-    const fact *facts[MOST_CORE_INPUTS];
-    inference core = core_inference(c, facts);
+    core_facts facts;
+    inference core = core_inference(c, &facts);
     TRY(attrs->core->infer(&core));
     c->out->type = attrs->fusion.to ? attrs->fusion.to : c->out->type;
     const fact *gains = operand_fact(c, FUSED_GAINS);
@@ -72,8 +83,8 @@ static status infer(inference *c) {
 }
 
 static void count_cost(const inference *c, cost *total) {
-    const fact *facts[MOST_CORE_INPUTS];
-    inference core = core_inference(c, facts);
+    core_facts facts;
+    inference core = core_inference(c, &facts);
     ((const fused_attrs *)c->attrs)->core->cost(&core, total);
 }
 
@@ -84,8 +95,8 @@ static int map_axis(const inference *c, int input, int axis, int output) {
     if (input > FUSED_WEIGHTS) {
         return input == FUSED_RESIDUAL ? map_axis_broadcast(c, input, axis, output) : AXIS_NONE;
     }
-    const fact *facts[MOST_CORE_INPUTS];
-    inference core = core_inference(c, facts);
+    core_facts facts;
+    inference core = core_inference(c, &facts);
     return ((const fused_attrs *)c->attrs)->core->map_axis(&core, input, axis, output);
 }
 
@@ -98,6 +109,8 @@ static const op op_fused_matmul = {.name = "fused_matmul", FUSED_RULES, MATMUL_I
 static const op op_fused_blocks = {.name = "block_matmul", FUSED_RULES, MATMUL_IMPLEMENTATION};
 static const op op_int8_matmul = {.name = "int8_product", FUSED_RULES, MATMUL_IMPLEMENTATION};
 static const op op_int8_conv = {.name = "int8_product", FUSED_RULES, CONV_IMPLEMENTATION};
+static const op op_rounded_matmul = {.name = "rounded_matmul", FUSED_RULES, MATMUL_IMPLEMENTATION};
+static const op op_rounded_conv = {.name = "rounded_conv", FUSED_RULES, CONV_IMPLEMENTATION};
 static const op op_fused_conv = {.name = "fused_conv", FUSED_RULES, CONV_IMPLEMENTATION};
 
 static const core_row *row_of(const op *core) {
@@ -160,7 +173,11 @@ value *emit_fused(builder *b, const fused *f) {
         count--;
     }
     b->name = f->name;
-    return emit(b, row_of(f->attrs.core)->lowered, &f->attrs, f->in, count);
+    const op *lowered = row_of(f->attrs.core)->lowered;
+    if (fusion_rotated_bits(&f->attrs.fusion)) {
+        lowered = fused_convolves(&f->attrs) ? &op_rounded_conv : &op_rounded_matmul;
+    }
+    return emit(b, lowered, &f->attrs, f->in, count);
 }
 
 /* ---- In a plan ---- */

@@ -22,7 +22,8 @@ typedef enum fused_operand {
     FUSED_WEIGHT_SCALES,
     FUSED_OUT_SCALE,
     FUSED_OUT_ZERO,
-    FUSED_WANTED, /* bool, against a matmul's leading axes: where false, a row is not needed */
+    FUSED_FACTORS, /* of the rotation of x, for rotated weights */
+    FUSED_WANTED,  /* bool, against a matmul's leading axes: where false, a row is not needed */
     FUSED_OPERANDS,
 } fused_operand;
 
@@ -35,7 +36,14 @@ typedef struct fusion {
     bool residual_last;   /* the residual is added after the activation */
     bool unwanted_unread; /* rows that are not wanted may be left unset, rather than zero */
     dtype to;             /* of an integer product: f32, or the type of its codes */
+    /* 16 if f32 operands may be rounded to that. 7 or 8 for the codes of op_decode_weights, whose
+     * scales are the first gains, and which come with the stages of their rotation. Else 0. */
+    int bits, stages;
 } fusion;
+
+static inline int fusion_rotated_bits(const fusion *f) {
+    return f->bits == 16 ? 0 : f->bits;
+}
 
 typedef struct fused_attrs {
     union { /* the core operator's */

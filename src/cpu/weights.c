@@ -65,7 +65,8 @@ static void restore(const void *form) {
     const packed_weights *w = form;
     const int64_t *strides = w->source.strides + w->source.rank - 2;
     for (int64_t i = 0; i < w->count; i++) {
-        gemm_b_unpack(&w->matrices[i], matrix_start(&w->source, i), strides[0], strides[1]);
+        gemm_b_unpack(&w->matrices[i], w->source.type, matrix_start(&w->source, i), strides[0],
+                      strides[1]);
     }
 }
 

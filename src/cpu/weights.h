@@ -1,12 +1,11 @@
 /* Constant weights, packed once into the format that suits them. */
 #pragma once
 
-#include "graph/op.h"
-#include "kernels/matrix/gemm.h"
+#include "cpu/fused.h"
 
 /* The best that a step's constant weights may get. */
-static inline gemm_accuracy step_accuracy(const step *s) {
-    return s->target.fast ? GEMM_ROUNDED : s->target.plain ? GEMM_PLAIN : GEMM_FULL;
+static inline gemm_accuracy step_accuracy(const step *s, const fusion *f) {
+    return s->target.fast || f->bits ? GEMM_ROUNDED : s->target.plain ? GEMM_PLAIN : GEMM_FULL;
 }
 
 /* Matrices that lie in a constant. The first is `request.weights`. */

@@ -219,3 +219,12 @@ void builder_replace(builder *b, value *old, value *replacement) {
     }
     b->replacements++;
 }
+
+void builder_replace_input(builder *b, node *n, int input, value *replacement) {
+    if (b->status == SPRAT_OK) {
+        node *producer = n->inputs[input]->producer;
+        node_set_input(n, input, replacement);
+        graph_remove_unused(b->graph, producer);
+        b->replacements++;
+    }
+}

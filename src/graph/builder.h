@@ -57,6 +57,9 @@ bool builder_check(builder *b, status result);
  * they run, and not depend on it. Nodes that nothing needs any more are removed. */
 void builder_replace(builder *b, value *old, value *replacement);
 
+/* The same for one input of one node. */
+void builder_replace_input(builder *b, node *n, int input, value *replacement);
+
 /* Computes a node whose inputs are constants, or whose symbolic elements are all fixed, and stores
  * a constant for each output. False if it cannot, if an output has more than `max_elements`, or if
  * the graph's allowance for folding does not cover the work. */
@@ -72,6 +75,9 @@ typedef struct copy_hook {
  * `hook` may be NULL. Returns the builder's status. */
 status emit_graph_as_outputs(builder *b, const graph *source, value *const *inputs,
                              const copy_hook *hook);
+
+/* A copy of a whole graph, with its names and properties, whose facts are inferred anew. */
+status graph_copy(const graph *source, graph **result);
 
 /* Copies the nodes of `source` into the builder's graph, inferring their facts anew from `inputs`,
  * one for each of its inputs. Stores the copies of the `count` values in `wanted`, and copies only

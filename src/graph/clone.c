@@ -163,3 +163,66 @@ status emit_graph_as_outputs(builder *b, const graph *source, value *const *inpu
     }
     return b->status;
 }
+
+/* ---- A whole graph ---- */
+
+/* Each size that is not fixed becomes a symbol of its own, in `g`. */
+static fact with_fresh_symbols(graph *g, fact f) {
+    for (int axis = 0; axis < f.rank; axis++) {
+        dim size = f.shape[axis];
+        f.shape[axis] = dim_is_fixed(size) ? size : dim_fresh(g->dims, dim_name(size));
+    }
+    return f;
+}
+
+static status copy_declared(graph *g, port *output, const fact *declared) {
+    if (!declared) {
+        return SPRAT_OK;
+    }
+    fact own = with_fresh_symbols(g, *declared);
+    output->declared = arena_copy(&g->arena, &own, sizeof own);
+    return output->declared ? SPRAT_OK : fail_memory();
+}
+
+static status name_values(graph *g) {
+    for (const node *n = g->first; n; n = n->next) {
+        for (int i = 0; i < n->output_count; i++) {
+            value *v = n->outputs[i];
+            TRY(v->name ? graph_name_value(g, v->name, v) : SPRAT_OK);
+        }
+    }
+    return SPRAT_OK;
+}
+
+static status fill_copy(graph *copy, const graph *source) {
+    value **inputs = arena_new(&copy->arena, value *, source->inputs.count);
+    if (!inputs) {
+        return fail_memory();
+    }
+    for (size_t i = 0; i < source->inputs.count; i++) {
+        const port *p = &source->inputs.items[i];
+        fact f = with_fresh_symbols(copy, p->value->fact);
+        TRY(graph_add_input(copy, p->name, &f, &inputs[i]));
+    }
+    for (size_t i = 0; i < source->properties.count; i++) {
+        const property *p = &source->properties.items[i];
+        TRY(graph_add_property(copy, p->key, p->value));
+    }
+    copy->fingerprint = source->fingerprint;
+    TRY(emit_graph_as_outputs(&(builder){.graph = copy}, source, inputs, NULL));
+    for (size_t i = 0; i < source->outputs.count; i++) {
+        TRY(copy_declared(copy, &copy->outputs.items[i], source->outputs.items[i].declared));
+    }
+    TRY(name_values(copy));
+    return dim_pool_check(copy->dims);
+}
+
+status graph_copy(const graph *source, graph **result) {
+    TRY(graph_create(NULL, result));
+    status filled = fill_copy(*result, source);
+    if (filled != SPRAT_OK) {
+        graph_free(*result);
+        *result = NULL;
+    }
+    return filled;
+}

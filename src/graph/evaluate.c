@@ -60,7 +60,7 @@ status step_prepare(step *s, arena *plan) {
 }
 
 void view_copy(const view *to, const view *from, thread_pool *pool) {
-    ASSERT(view_same_shape(to, from) && dtype_size(to->type) == dtype_size(from->type));
+    ASSERT(dtype_size(to->type) == dtype_size(from->type));
     copy_strided(dtype_size(to->type), to->rank, to->shape, to->data, to->strides, from->data,
                  from->strides, pool);
 }

@@ -235,6 +235,10 @@ void graph_prune(graph *g) {
     for (node *n = g->last; n; n = n->previous) {
         graph_remove_unused(g, n);
     }
+    graph_release_constants(g);
+}
+
+void graph_release_constants(graph *g) {
     size_t kept = 0;
     for (size_t i = 0; i < g->constants.count; i++) {
         value *v = g->constants.items[i];
@@ -280,4 +284,15 @@ node *value_sole_reader(const value *v) {
         }
     }
     return v->exports ? NULL : reader;
+}
+
+bool graph_has_node(const graph *g, bool (*matches)(const node *n)) {
+    bool found = false;
+    for (const node *n = g->first; n && !found; n = n->next) {
+        found = matches(n);
+        for (int i = 0; !found && i < MAX_BODIES && n->bodies[i]; i++) {
+            found = graph_has_node(n->bodies[i], matches);
+        }
+    }
+    return found;
 }

@@ -95,6 +95,9 @@ const char *graph_property(const graph *g, const char *key); /* NULL if it is ab
 /* Removes the nodes, and releases the constants, that no output needs. */
 void graph_prune(graph *g);
 
+/* Only releases the constants that nothing reads. */
+void graph_release_constants(graph *g);
+
 /* Lets constants drop their elements while a packed form holds them: all of them, for a graph that
  * will only be copied, or else those whose every use is among an operator's `packed_inputs`. The
  * graph must not change afterwards. */
@@ -110,6 +113,9 @@ static inline node *value_from(const value *v, const op *o) {
 /* The one node that reads `v`, once; NULL if there are others or it is an output of the graph.
  * Readers of the shape alone do not count. */
 node *value_sole_reader(const value *v);
+
+/* Whether some node matches, in the graph or in one inside it. */
+bool graph_has_node(const graph *g, bool (*matches)(const node *n));
 
 /* ---- Asking a node's operator ---- */
 

@@ -42,7 +42,8 @@ typedef struct byte_range {
 /* What a graph is compiled for. */
 typedef struct graph_target {
     const struct backend *backend; /* NULL in a graph that is only read or copied */
-    bool fast;                     /* the caller chose SPRAT_PRECISION_FAST */
+    bool fast;                     /* any product may round to 16 bits */
+    bool rounds_attention;         /* to 16 bits */
     bool plain;                    /* no fast algorithm may be used */
 } graph_target;
 

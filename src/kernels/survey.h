@@ -31,5 +31,7 @@ typedef struct survey_kernels {
     void (*add_columns)(weight_survey *survey, const weight_columns *w);
     /* sums[i] += weights[i] squared. */
     void (*add_squares)(float *sums, const float *weights, int64_t count);
+    /* Adds each weight's share of the energy of all `count` to `shares`. */
+    void (*add_shares)(float *shares, const float *weights, int64_t count);
 } survey_kernels;
 DECLARE_KERNELS(survey_kernels);

@@ -8,6 +8,7 @@
 #include "formats/nnef/nnef.h"
 #include "formats/onnx/onnx.h"
 #include "model/model_internal.h"
+#include "model/precision.h"
 #include "ops/ml/tabular.h"
 
 /* Read before the format is known, and all there is of a small model. */
@@ -85,11 +86,16 @@ static status load(const nnef_source *file, const model_settings *settings,
     if (result == SPRAT_OK) {
         result = is_nnef(file) ? nnef_read(file, &g) : read_onnx(file, options, &g);
     }
-    if (result == SPRAT_OK && name_map_halves(g) != SPRAT_OK) {
-        graph_free(g);
-        result = SPRAT_ERROR_MEMORY;
+    TRY(result);
+    result = name_map_halves(g);
+    if (result == SPRAT_OK && settings->precision == SPRAT_PRECISION_INT8) {
+        result = round_to_int8(g, settings->pool);
     }
-    return result == SPRAT_OK ? model_from_graph_fixing(g, settings, options, model) : result;
+    if (result != SPRAT_OK) {
+        graph_free(g);
+        return result;
+    }
+    return model_from_graph_fixing(g, settings, options, model);
 }
 
 static status load_file(const input_file *file, const model_settings *settings,

@@ -12,6 +12,7 @@
 #include "base/watch.h"
 #include "cpu/backend.h"
 #include "formats/content_digest.h"
+#include "model/precision.h"
 #include "passes/simplify/simplify.h"
 
 static void source_release(model_source *source) {
@@ -71,7 +72,8 @@ static status fill_graph(const sprat_model *m, sprat_stage stage, bool merged, g
         return fail_memory();
     }
     g->target = (graph_target){.backend = &cpu_backend,
-                               .fast = m->source->settings.precision == SPRAT_PRECISION_FAST,
+                               .fast = m->source->settings.precision != SPRAT_PRECISION_FULL,
+                               .rounds_attention = m->source->rounds_attention,
                                .plain = m->source->settings.plain};
     builder b = {.graph = g};
     for (size_t i = 0; i < original->inputs.count; i++) {
@@ -327,8 +329,12 @@ status model_from_graph_fixing(graph *g, const model_settings *settings,
         graph_free(g);
         return fail_memory();
     }
-    *source = (model_source){
-        .references = 1, .graph = g, .settings = *settings, .fingerprint = g->fingerprint};
+    *source = (model_source){.references = 1,
+                             .graph = g,
+                             .settings = *settings,
+                             .rounding = precision_of_weights(g),
+                             .rounds_attention = may_round_attention(g, settings->precision),
+                             .fingerprint = g->fingerprint};
     pool_retain(settings->pool);
     status made = apply_options(source, options);
     if (made == SPRAT_OK) {
@@ -343,11 +349,15 @@ status model_from_graph(graph *g, const model_settings *settings, sprat_model **
     return model_from_graph_fixing(g, settings, &(sprat_load_options){0}, result);
 }
 
+status check_precision(sprat_precision precision) {
+    return (unsigned)precision <= SPRAT_PRECISION_INT8
+               ? SPRAT_OK
+               : fail(SPRAT_ERROR_ARGUMENT, "%d is not a precision", (int)precision);
+}
+
 status settings_create(int threads, bool plain, sprat_precision precision, model_settings *result) {
     *result = (model_settings){.plain = plain, .precision = precision};
-    if (precision != SPRAT_PRECISION_FULL && precision != SPRAT_PRECISION_FAST) {
-        return fail(SPRAT_ERROR_ARGUMENT, "%d is not a precision", (int)precision);
-    }
+    TRY(check_precision(precision));
     return pool_create(threads ? threads : machine_threads(), &result->pool);
 }
 
@@ -360,6 +370,15 @@ const model_settings *settings_of(const sprat_model *m) {
     return &m->source->settings;
 }
 
+/* Rounding removes weights, and the nodes that computed them. */
+static bool is_removed(const graph *g, const value *v) {
+    bool is_input = false;
+    for (size_t i = 0; !v->producer && i < g->inputs.count; i++) {
+        is_input |= g->inputs.items[i].value == v;
+    }
+    return v->producer ? v->producer->removed : !v->constant && !is_input;
+}
+
 static status find_tensor(const graph *g, const name_index *outputs, const char *name,
                           port *result) {
     size_t index = 0;
@@ -369,6 +388,10 @@ static status find_tensor(const graph *g, const name_index *outputs, const char 
     }
     *result =
         (port){.name = name, .value = name ? graph_find_value(g, name) : NULL, .declared = NULL};
+    if (result->value && is_removed(g, result->value)) {
+        return fail(SPRAT_ERROR_ARGUMENT,
+                    "'%s' is not kept at this precision: load the model with \"full\"", name);
+    }
     return result->value ? SPRAT_OK : name_index_find(outputs, name, &index);
 }
 

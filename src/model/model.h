@@ -15,6 +15,7 @@ typedef struct model_settings {
 
 /* The arguments are those of sprat_load_options. Release the result, after a failure too. */
 status settings_create(int threads, bool plain, sprat_precision precision, model_settings *result);
+status check_precision(sprat_precision precision);
 void settings_release(model_settings *settings);
 const model_settings *settings_of(const sprat_model *m);
 
@@ -30,6 +31,7 @@ status model_from_graph(graph *g, const model_settings *settings, sprat_model **
 
 status model_select(sprat_model *model, const char *const *names, size_t count,
                     sprat_model **selection);
+sprat_precision model_precision(const sprat_model *m);
 status model_save(const sprat_model *model, const char *path);
 void model_trim(sprat_model *model);
 void model_free(sprat_model *model);

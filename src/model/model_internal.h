@@ -11,6 +11,8 @@ typedef struct model_source {
     atomic_long references;
     graph *graph;
     model_settings settings;
+    sprat_precision rounding; /* what the graph's own rounded weights allow */
+    bool rounds_attention;
     fingerprint fingerprint; /* of the graph, and of the inputs that the caller fixed */
     arena arena;
     tensor **constants; /* for each of the graph's inputs; NULL unless the caller fixed it */
@@ -51,6 +53,10 @@ struct sprat_model {
 /* As model_from_graph(), with the sizes and the inputs that `options` fixes. */
 status model_from_graph_fixing(graph *g, const model_settings *settings,
                                const sprat_load_options *options, sprat_model **result);
+
+/* As model_graph(), but as a reader would give it: with the outputs' declared shapes, a symbol for
+ * each input dimension, and none of the facts that only rewrites could work out. */
+status model_copy_graph(const sprat_model *m, sprat_stage stage, graph **result);
 
 /* Gives a model that is made from this one, such as its pulsed form: the one kept under `key`, else
  * the one that `make` gives, which may be NULL. The caller frees it. `make` is told whether its

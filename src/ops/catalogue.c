@@ -28,6 +28,7 @@
 #include "ops/nn/sampling.h"
 #include "ops/quant/block_matmul.h"
 #include "ops/quant/decode_blocks.h"
+#include "ops/quant/decode_weights.h"
 #include "ops/quant/integer_product.h"
 #include "ops/quant/pack.h"
 #include "ops/quant/quantize.h"
@@ -59,6 +60,7 @@ const op *const core_ops[] = {
     &op_conv_transpose,
     &op_cumulative,
     &op_decode_blocks,
+    &op_decode_weights,
     &op_deform_sample,
     &op_delay,
     &op_densify,

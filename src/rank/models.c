@@ -41,7 +41,9 @@ static status load_model(sprat_profile *p, ranking_model *m) {
     TRY(m->file ? SPRAT_OK : fail(SPRAT_ERROR_ARGUMENT, "it names no file"));
     const char *path = NULL;
     TRY(profile_path(p, p->root, m->file, &path));
-    TRY(model_load(p->root, path, &p->expressions.settings, &(sprat_load_options){0}, &m->model));
+    model_settings settings = p->expressions.settings;
+    settings.precision = p->precision;
+    TRY(model_load(p->root, path, &settings, &(sprat_load_options){0}, &m->model));
     m->input_ports = model_inputs(m->model);
     m->output_ports = model_outputs(m->model);
     for (int i = 0; i < m->alias_count; i++) {

@@ -267,6 +267,8 @@ status profile_load(const char *written, const char *path, const sprat_profile_o
     }
     const char *folder = options->folder && options->folder[0] ? options->folder : NULL;
     status result = expression_set_open(&p->expressions, options->threads, options->plain);
+    p->precision = options->precision;
+    result = result ? result : check_precision(p->precision);
     result = result ? result : find_folders(p, path, folder);
     result = result ? result : read_profile(p, written, path, options->name);
     result = result ? result : link_profile(p);

@@ -82,6 +82,7 @@ typedef struct derivation {
 /* In the lists, a later entry overrides an earlier one of its name. */
 struct sprat_profile {
     expression_set expressions;
+    sprat_precision precision; /* of its models */
     bool from_file;
     /* Of its file, and of the application that holds that. NULL if it may read no file. */
     const char *folder, *root;

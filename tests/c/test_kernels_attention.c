@@ -3,10 +3,14 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "isa_setting.h"
 #include "kernels/attention/attention.h"
+#include "kernels/matrix/gemm.h"
 #include "random_floats.h"
 
 enum { MOST_KEYS = 150, MOST_DEPTH = 70 };
+
+static int rounded_heads;
 
 static void check_row(const attention_head *h, const attention_row *row, attention_span window) {
     const float *mask = window.mask;
@@ -25,7 +29,7 @@ static void check_row(const attention_head *h, const attention_row *row, attenti
         for (int64_t key = window.begin; key < window.end; key++) {
             sum += weights[key] * h->v[key * h->v_pitch + i];
         }
-        assert_true(fabs(row->out[i] - (total > 0 ? sum / total : 0)) < 2e-6);
+        assert_true(fabs(row->out[i] - (total > 0 ? sum / total : 0)) < (h->rounds ? 1e-3 : 2e-6));
     }
 }
 
@@ -43,7 +47,7 @@ static attention_span random_window(uint64_t *seed, int64_t keys, float *mask) {
     return window;
 }
 
-static void check_blocks(isa set, uint64_t seed) {
+static void check_blocks(isa set, bool may_round, uint64_t seed) {
     attention_head h = {.keys = random_between(&seed, 1, MOST_KEYS),
                         .depth = random_between(&seed, 1, MOST_DEPTH),
                         .value_depth = random_between(&seed, 1, (int64_t)2 * MOST_DEPTH),
@@ -55,6 +59,8 @@ static void check_blocks(isa set, uint64_t seed) {
     h.k_step = transposed ? h.keys : 1;
     h.v_pitch = h.value_depth;
     h.softcap = random_bits(&seed) % 4 == 0 ? 1.5F : 0;
+    h.rounds = may_round && attention_may_round(&h, ATTENTION_BLOCK_ROWS);
+    rounded_heads += h.rounds;
     h.k = random_floats(&seed, h.keys * h.depth);
     h.v = random_floats(&seed, h.keys * h.value_depth);
     void *memory = mem_alloc_aligned(attention_space_bytes(&h, ATTENTION_BLOCK_ROWS));
@@ -93,12 +99,21 @@ static void test_attention(void **state) {
     (void)state;
     for (isa set = 0; set < ISA_COUNT; set++) {
         for (uint64_t seed = 0; seed < 120 && cpu_supports(set); seed++) {
-            check_blocks(set, seed);
+            check_blocks(set, false, seed);
         }
     }
 }
 
+static void test_attention_on_16_bits(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < 300; seed++) {
+        check_blocks(cpu()->isa, true, seed);
+    }
+    assert_true((rounded_heads > 20) == gemm_gains_from(16));
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_attention)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const struct CMUnitTest tests[] = {cmocka_unit_test(test_attention),
+                                       cmocka_unit_test(test_attention_on_16_bits)};
+    return setting_runs_here() ? cmocka_run_group_tests(tests, NULL, NULL) : SKIPPED;
 }

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "isa_setting.h"
 #include "kernels/matrix/format.h"
+#include "rotation_reference.h"
 #include "testing.h"
 
 /* A request that leads to a format. */
@@ -12,7 +13,8 @@ typedef struct format_case {
     const char *name;
     sprat_dtype type;
     int bits; /* that a float weight has after the point, if it has few */
-    bool variable, transposed;
+    int rotated_bits;
+    bool variable, transposed, shallow;
     gemm_accuracy accuracy;
     gemm_blocks blocks;
     int64_t most_rows;
@@ -24,7 +26,12 @@ static const format_case cases[] = {
     {.name = "f16", .type = SPRAT_F32, .bits = 10, .most_rows = 3, .tolerance = 2e-6},
     {.name = "columns", .type = SPRAT_F32, .transposed = true, .most_rows = 1, .tolerance = 2e-6},
     {.name = "rows", .type = SPRAT_F32, .variable = true, .most_rows = 8, .tolerance = 2e-6},
-    {.name = "int16", .type = SPRAT_F32, .accuracy = GEMM_ROUNDED, .tolerance = 3e-3},
+    {.name = "paired16", .type = SPRAT_F32, .accuracy = GEMM_ROUNDED, .tolerance = 3e-3},
+    {.name = "int16",
+     .type = SPRAT_F32,
+     .accuracy = GEMM_ROUNDED,
+     .shallow = true,
+     .tolerance = 3e-3},
     {.name = "paired", .type = SPRAT_F32, .accuracy = GEMM_FULL, .tolerance = 4e-6},
     {.name = "f32", .type = SPRAT_F32, .tolerance = 2e-6},
     {.name = "f64", .type = SPRAT_F64, .tolerance = 4e-15},
@@ -33,6 +40,8 @@ static const format_case cases[] = {
      .type = SPRAT_U8,
      .blocks = {.size = 32, .bits = 4, .rounds_input = true},
      .tolerance = 2e-2},
+    {.name = "paired7", .type = SPRAT_I8, .rotated_bits = 7, .tolerance = 2e-2},
+    {.name = "rotated", .type = SPRAT_I8, .rotated_bits = 8, .tolerance = 2e-2},
     {.name = "int8", .type = SPRAT_I8, .tolerance = 2e-6},
 };
 
@@ -43,6 +52,7 @@ typedef struct problem {
     double *a, *b, spread;
     void *stored_a, *stored_b;
     float *scales;
+    rotation rotation;
     sprat_dtype input, result;
 } problem;
 
@@ -81,21 +91,33 @@ static void make_weights(problem *p, uint64_t *seed) {
             p->b[i] = (double)*scale * (code - 8);
         } else {
             p->b[i] = random_number(seed, f->type, f->bits);
+            p->b[i] = f->rotated_bits == 7 ? trunc(p->b[i] * 63 / 128) : p->b[i];
             store(f->type, p->stored_b, f->transposed ? n * p->k + k : i, p->b[i]);
         }
+    }
+}
+
+/* What the weights multiply is then the rotated rows. The factors keep their lengths. */
+static void rotate_rows(problem *p, uint64_t *seed) {
+    p->rotation = (rotation){.factors = p->scales, .channels = p->k, .stages = ROTATION_BLOCK - 1};
+    for (int64_t k = 0; k < p->k; k++) {
+        p->scales[k] = random_float(seed) / sqrtf((float)rotation_size_at(&p->rotation, k));
+    }
+    for (int64_t row = 0; row < p->m; row++) {
+        rotate_by_definition(p->a + row * p->k, (float *)p->stored_a + row * p->k, &p->rotation);
     }
 }
 
 static problem random_problem(const format_case *f, uint64_t *seed) {
     problem p = {.format = f,
                  .m = random_between(seed, 1, f->most_rows ? f->most_rows : 50),
-                 .k = 32 * random_between(seed, 9, 27),
+                 .k = 32 * (f->shallow ? random_between(seed, 3, 5) : random_between(seed, 9, 27)),
                  .n = f->variable ? 128 : random_between(seed, 120, 150),
-                 .input = f->blocks.size        ? SPRAT_F32
-                          : f->type == SPRAT_I8 ? SPRAT_U8
-                                                : f->type,
+                 .input = f->blocks.size || f->rotated_bits ? SPRAT_F32
+                          : f->type == SPRAT_I8             ? SPRAT_U8
+                                                            : f->type,
                  .result = f->type == SPRAT_F64 ? SPRAT_F64 : SPRAT_F32};
-    p.spread = sqrt((double)p.k) * (f->type == SPRAT_I8 ? 128 * 256 : 1);
+    p.spread = sqrt((double)p.k) * (f->rotated_bits ? 128 : f->type == SPRAT_I8 ? 128 * 256 : 1);
     p.a = mem_calloc((size_t)(p.m * p.k), sizeof(double));
     p.b = mem_calloc((size_t)(p.k * p.n), sizeof(double));
     p.stored_a = mem_calloc((size_t)(p.m * p.k), sizeof(double));
@@ -106,6 +128,9 @@ static problem random_problem(const format_case *f, uint64_t *seed) {
         store(p.input, p.stored_a, i, p.a[i]);
     }
     make_weights(&p, seed);
+    if (f->rotated_bits) {
+        rotate_rows(&p, seed);
+    }
     return p;
 }
 
@@ -128,7 +153,8 @@ static gemm_b pack_and_move(const problem *p) {
                                                          : f->transposed ? p->k
                                                                          : 1,
                                         .blocks = f->blocks,
-                                        .scales = p->scales},
+                                        .scales = p->scales,
+                                        .rotated_bits = f->rotated_bits},
                             .constant = !f->variable,
                             .accuracy = f->accuracy,
                             .rows = f->most_rows ? p->m : GEMM_MANY_ROWS};
@@ -171,6 +197,7 @@ static void check_epilogue(const problem *p, const gemm_b *b, unsigned parts, ui
     gemm g = {.rows = p->m,
               .a = {.data = p->stored_a, .pitch = p->k},
               .b = *b,
+              .rotation = p->rotation,
               .out = mem_calloc((size_t)(p->m * (p->n + 1)), size),
               .out_pitch = p->n + 1,
               .epilogue = {.scale = (float)(1 / p->spread),
@@ -179,7 +206,7 @@ static void check_epilogue(const problem *p, const gemm_b *b, unsigned parts, ui
                            .residual = parts & 4 ? terms + 2 * (size_t)p->n * size : NULL,
                            .residual_pitch = p->n,
                            .one_gain = random_bits(seed) % 2,
-.residual_last = parts & 8,
+                           .residual_last = parts & 8,
                            .activation = {.kind = activations[parts / 16]}}};
     void *scratch = mem_alloc_aligned(gemm_scratch_bytes(b, p->m));
     gemm_run(&g, scratch, NULL);
@@ -199,11 +226,15 @@ static void check_epilogue(const problem *p, const gemm_b *b, unsigned parts, ui
 static bool is_expected_here(const char *name) {
     isa set = cpu()->isa;
     bool pairs = cpu()->separate_add_pipes || cpu_switch("paired") > 0;
-    return cpu_switch(name) < 0          ? false
-           : strcmp(name, "paired") == 0 ? set == ISA_AVX512 && pairs
-           : strcmp(name, "int16") == 0  ? set == ISA_AVX512 && cpu()->vnni
-           : strcmp(name, "f16") == 0    ? set != ISA_PORTABLE
-                                         : true;
+    bool pairs_integers = set == ISA_AVX512 && pairs && cpu()->vnni;
+    bool gains_from_16 = set == ISA_AVX2 || (set == ISA_AVX512 && cpu()->vnni);
+    return cpu_switch(name) < 0            ? false
+           : strcmp(name, "paired") == 0   ? set == ISA_AVX512 && pairs
+           : strcmp(name, "paired16") == 0 ? pairs_integers
+           : strcmp(name, "paired7") == 0  ? pairs_integers
+           : strcmp(name, "int16") == 0    ? gains_from_16
+           : strcmp(name, "f16") == 0      ? set != ISA_PORTABLE
+                                           : true;
 }
 
 static void test_every_format_has_the_whole_epilogue(void **state) {

@@ -318,7 +318,7 @@ static void test_unpacking_gives_back_every_bit(void **state) {
         p.accuracy = GEMM_FULL;
         float *again = random_floats(&seed, p.k * p.n);
         gemm_b b = pack(&p);
-        gemm_b_unpack(&b, again, p.n, 1);
+        gemm_b_unpack(&b, SPRAT_F32, again, p.n, 1);
         bool same = memcmp((void *)again, (void *)p.b, (size_t)(p.k * p.n) * sizeof(float)) == 0;
         assert_true(same == gemm_b_is_exact(&b));
         assert_true(same || kind == HARDSHIPS);

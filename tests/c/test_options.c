@@ -25,6 +25,7 @@ static void structs_without_sized_functions_have_not_grown(void **state) {
     (void)state;
     assert_has_not_grown(sprat_load_options, LOAD_OPTIONS_SIZE);
     assert_has_not_grown(sprat_run_options, RUN_OPTIONS_SIZE);
+    assert_has_not_grown(sprat_quantize_options, QUANTIZE_OPTIONS_SIZE);
     assert_has_not_grown(sprat_state_options, STATE_OPTIONS_SIZE);
     assert_has_not_grown(sprat_stream_options, STREAM_OPTIONS_SIZE);
     assert_has_not_grown(sprat_maxsim_options, MAXSIM_OPTIONS_SIZE);

@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#include "ops/math/matmul.h"
+
 static const sprat_tensor chunk = {SPRAT_F32, 3, (const int64_t[]){1, CHANNELS, MAX_PUSH}, numbers};
 static const sprat_run_options hand_over = {.hand_over = true};
 
@@ -113,10 +115,39 @@ static void models_states_and_streams_stay_usable(void **state) {
     }
 }
 
+static void quantising_fails_cleanly(void **state) {
+    (void)state;
+    enum { WIDTH = 96 };
+    static float weights[WIDTH * WIDTH];
+    uint64_t seed = 1;
+    for (size_t i = 0; i < COUNT_OF(weights); i++) {
+        weights[i] = random_float(&seed);
+    }
+    builder b = {0};
+    assert_ok(graph_create(NULL, &b.graph));
+    fact row = fact_of_shape(SPRAT_F32, 2, (int64_t[]){1, WIDTH});
+    value *x = NULL;
+    assert_ok(graph_add_input(b.graph, "x", &row, &x));
+    x = emit_matmul(&b, x, emit_data(&b, SPRAT_F32, 2, (int64_t[]){WIDTH, WIDTH}, weights));
+    assert_ok(graph_add_output(b.graph, "y", x, NULL));
+    sprat_model *model = NULL, *small = NULL;
+    assert_ok(load_graph(b.graph, 1, &model));
+    sprat_tensor samples = {SPRAT_F32, 2, (int64_t[]){2, WIDTH}, weights};
+    sprat_quantize_report *report = NULL;
+    until_it_works(sprat_model_quantize(
+        model, &samples, 1, &(sprat_quantize_options){.tolerance = 0.002}, &small, &report));
+    assert_int_equal(report->layers[0].bits, 16);
+    assert_int_equal(report->held_out_count, 1);
+    sprat_quantize_report_free(report);
+    sprat_model_free(small);
+    sprat_model_free(model);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_failure_crashes_or_changes_the_result),
         cmocka_unit_test(models_states_and_streams_stay_usable),
+        cmocka_unit_test(quantising_fails_cleanly),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -134,6 +134,17 @@ static uint64_t select_output(const commons *c, int size) {
     return digest;
 }
 
+static uint64_t quantize(const commons *c, int size) {
+    sprat_tensor samples = {SPRAT_F32, 4, (int64_t[]){2, 1, NETWORK_CHANNELS, 3}, network_numbers};
+    sprat_quantize_options options = {.tolerance = size % 2 ? 0.5 : 0.003};
+    sprat_model *small = NULL;
+    uint64_t digest = CALL(sprat_model_quantize(c->network, &samples, 1, &options, &small, NULL))
+                          ? run_signal(small, NETWORK_CHANNELS, lengths[size])
+                          : 0;
+    sprat_model_free(small);
+    return digest;
+}
+
 static uint64_t describe(const commons *c, int size) {
     sprat_description *d = NULL;
     const char *work = CALL(sprat_model_describe(size % 2 ? c->network : c->signal, size % 3, &d))
@@ -302,7 +313,7 @@ static uint64_t rank(const commons *c, int size) {
 
 static uint64_t (*const workloads[])(const commons *c, int size) = {
     run_network, select_output, describe,        trim,     save_and_load, run_mixed,
-    step_states, push_stream,   score_documents, evaluate, rank,
+    step_states, push_stream,   score_documents, evaluate, rank,          quantize,
 };
 
 typedef uint64_t digests[COUNT_OF(workloads)][SIZES];

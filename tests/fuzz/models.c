@@ -261,7 +261,9 @@ static bool use(sprat_model *model, const void *data, size_t size, bool plain, u
 outcome exercise(const void *data, size_t size, uint64_t seed) {
     sprat_load_options options = {.threads = draw(&seed, 16) ? 1 : 3};
     options.plain = draw(&seed, 6) == 0;
-    options.precision = draw(&seed, 4) ? SPRAT_PRECISION_FULL : SPRAT_PRECISION_FAST;
+    options.precision = draw(&seed, 3)   ? SPRAT_PRECISION_FULL
+                        : draw(&seed, 2) ? SPRAT_PRECISION_FAST
+                                         : SPRAT_PRECISION_INT8;
     sprat_model *model = NULL;
     bool loaded = worked(sprat_model_load_bytes(data, size, &options, &model));
     if (draw(&seed, 16) == 0 && size > 0 && *(const uint8_t *)data == ONNX_FIRST_BYTE) {

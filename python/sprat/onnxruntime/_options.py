@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NoReturn
 
+from sprat._model import precision_number
 from sprat.onnxruntime import _errors
 
 
@@ -49,6 +50,7 @@ _FIXED_ENTRIES = {
     "session.load_model_format": "ONNX",
     "session.x64quantprecision": "1",
 }
+_PRECISION_ENTRY = "sprat.precision"
 
 
 def _checked_entry(key: str, value: str) -> str:
@@ -65,7 +67,10 @@ def _entry(entries: dict[str, str], key: str) -> str:
 
 @dataclass(slots=True)
 class SessionOptions:
-    """Settings for an InferenceSession. `intra_op_num_threads` sets sprat's threads."""
+    """Settings for an InferenceSession. `intra_op_num_threads` sets sprat's threads.
+
+    The config entry "sprat.precision" is the `precision` of `sprat.load`.
+    """
 
     intra_op_num_threads: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
@@ -93,8 +98,10 @@ class SessionOptions:
         self._shapes[name] = size
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        """Takes the entries that cannot change a result, and refuses the others."""
-        self._entries[key] = _checked_entry(key, value)
+        """Takes "sprat.precision" and the entries that cannot change a result, and no other."""
+        if key == _PRECISION_ENTRY:
+            precision_number(value)
+        self._entries[key] = value if key == _PRECISION_ENTRY else _checked_entry(key, value)
 
     def get_session_config_entry(self, key: str) -> str:
         return _entry(self._entries, key)
@@ -132,6 +139,7 @@ class SessionOptions:
             "threads": max(self.intra_op_num_threads, 0),
             "plain": int(self.graph_optimization_level) == GraphOptimizationLevel.ORT_DISABLE_ALL,
             "shapes": self._shapes,
+            "precision": self._entries.get(_PRECISION_ENTRY, "full"),
         }
 
 

@@ -92,6 +92,7 @@ static inline gemm product_at(const conv_job *job, const gemm_a *windows, int64_
               .a = *windows,
               .b = ((const conv_matrices *)job->packed)->groups[group],
               .zeros = job->zeros,
+              .rotation = job->rotation,
               .out = conv_output_at(job, pixel, channel),
               .out_pitch = l->y_pitch,
               .epilogue = gemm_epilogue_at(&job->epilogue, conv_float_size(l), pixel, channel)};
@@ -151,6 +152,7 @@ static void run(const conv_job *job, thread_pool *pool) {
     g->a.source = job->source;
     g->b = *((const conv_matrices *)job->packed)->groups;
     g->zeros = job->zeros;
+    g->rotation = job->rotation;
     g->out = job->y;
     g->epilogue = job->epilogue;
     g->upcoming = job->upcoming.data;

@@ -8,6 +8,9 @@
 #include "kernels/unary.h"
 
 static const conv_method *choose_method(const conv_layer *l) {
+    if (conv_is_rotated(l)) {
+        return &conv_direct;
+    }
     if (dtype_is_int8(l->type)) {
         return conv_suits_depthwise_int8(l) ? &conv_depthwise_int8 : &conv_direct;
     }
@@ -49,7 +52,7 @@ conv_layer conv_layer_of(const step *s, const conv_attrs *attrs, const fusion *f
         .constant = weights->constant != NULL,
         .all_of_constant = weights->constant && weights->constant->count == view_count(weights),
         .threads = s->threads,
-        .accuracy = step_accuracy(s),
+        .accuracy = step_accuracy(s, f),
         .direct_only = s->target.plain,
         .fusion = *f,
         .x_pitch = view_has_pixels(x) ? view_pixel_pitch(x) : 0,
@@ -127,7 +130,10 @@ int64_t conv_kept_tap(const conv_layer *l, int64_t tap) {
 }
 
 gemm_b conv_choose_format(const conv_layer *l, int64_t depth, int64_t columns, bool tunes) {
-    gemm_request request = {.weights = {.type = l->weight_type, .depth = depth, .columns = columns},
+    gemm_request request = {.weights = {.type = l->weight_type,
+                                        .depth = depth,
+                                        .columns = columns,
+                                        .rotated_bits = fusion_rotated_bits(&l->fusion)},
                             .constant = l->constant,
                             .accuracy = tunes ? l->accuracy : GEMM_PLAIN};
     return gemm_b_choose(&request, NULL);
@@ -189,7 +195,7 @@ status conv_layer_prepare(conv_layer *l, const view *weights, arena *plan) {
         l->method = suits ? l->method : choose_method(l);
     }
     /* Only integers, which have no plain loop, stage windows that are nearly all padding. */
-    if (dtype_is_int8(l->type) &&
+    if (dtype_is_int8(l->weight_type) &&
         windows_padded_pixels(l) * (double)(l->batch * l->groups * l->inputs) > MAX_ELEMENTS) {
         return fail(SPRAT_ERROR_LIMIT, "the padded input is too large");
     }

@@ -40,6 +40,7 @@ typedef struct conv_job {
     void *y;
     gemm_epilogue epilogue; /* of the whole layer */
     gemm_zero_points zeros;
+    rotation rotation;         /* of each pixel, for rotated weights */
     const gemm_source *source; /* or NULL: stands in for the x of a pointwise conv_direct layer */
     int64_t x_first, y_first;  /* the pixels that they start at, when they hold only some rows */
     const void *packed;
@@ -116,6 +117,10 @@ static inline const void *conv_early_bias(const conv_job *job, int64_t channel) 
     const gemm_epilogue *e = &job->epilogue;
     bool early = e->bias && !job->layer->fusion.bias_last && !gemm_epilogue_scales(e);
     return early ? (const char *)e->bias + (size_t)channel * conv_float_size(job->layer) : NULL;
+}
+
+static inline bool conv_is_rotated(const conv_layer *l) {
+    return fusion_rotated_bits(&l->fusion) != 0;
 }
 
 static inline bool conv_activates_input(const conv_layer *l) {

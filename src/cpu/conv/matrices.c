@@ -1,5 +1,7 @@
 #include "cpu/conv/matrices.h"
 
+#include <string.h>
+
 #include "base/slab.h"
 
 static size_t header_bytes(const conv_layer *l) {
@@ -17,6 +19,7 @@ size_t conv_matrices_bytes(const conv_layer *l) {
 
 void conv_matrices_pack(const conv_layer *l, const void *weights, void *packed) {
     conv_matrices *m = packed;
+    m->type = l->weight_type;
     m->count = l->groups;
     m->taps = window_tap_count(&l->window);
     bool exact = l->all_of_constant && m->taps == conv_full_taps(l);
@@ -32,7 +35,7 @@ void conv_matrices_pack(const conv_layer *l, const void *weights, void *packed) 
         gemm_b_seal(b);
         exact = exact && gemm_b_is_exact(b);
     }
-    m->source = exact ? (float *)weights : NULL;
+    m->source = exact ? (char *)weights : NULL;
 }
 
 static bool holds_all(const void *form) {
@@ -41,7 +44,8 @@ static bool holds_all(const void *form) {
 
 /* Transposes `count` matrices [taps, inputs] in place, since restoring cannot ask for memory. Each
  * cycle of the permutation is turned once, from its least member. */
-static void put_taps_last(float *weights, int64_t count, int64_t taps, int64_t inputs) {
+static void put_taps_last(char *weights, int64_t unit, int64_t count, int64_t taps,
+                          int64_t inputs) {
     int64_t size = taps * inputs;
     for (int64_t start = 1; start < size - 1; start++) {
         int64_t member = start;
@@ -50,10 +54,11 @@ static void put_taps_last(float *weights, int64_t count, int64_t taps, int64_t i
         } while (member > start);
         for (int64_t to = start % inputs * taps + start / inputs; member == start && to != start;
              to = to % inputs * taps + to / inputs) {
-            for (float *w = weights; w < weights + count * size; w += size) {
-                float displaced = w[to];
-                w[to] = w[start];
-                w[start] = displaced;
+            for (char *w = weights; w < weights + count * size * unit; w += size * unit) {
+                char displaced[sizeof(double)];
+                memcpy(displaced, w + to * unit, (size_t)unit);
+                memcpy(w + to * unit, w + start * unit, (size_t)unit);
+                memcpy(w + start * unit, displaced, (size_t)unit);
             }
         }
     }
@@ -62,10 +67,12 @@ static void put_taps_last(float *weights, int64_t count, int64_t taps, int64_t i
 static void restore(const void *form) {
     const conv_matrices *m = form;
     int64_t depth = m->groups->depth, outputs = m->groups->columns;
+    int64_t unit = (int64_t)dtype_size(m->type);
     for (int64_t group = 0; group < m->count; group++) {
-        gemm_b_unpack(&m->groups[group], m->source + group * outputs * depth, 1, depth);
+        gemm_b_unpack(&m->groups[group], m->type, m->source + group * outputs * depth * unit, 1,
+                      depth);
     }
-    put_taps_last(m->source, m->count * outputs, m->taps, depth / m->taps);
+    put_taps_last(m->source, unit, m->count * outputs, m->taps, depth / m->taps);
 }
 
 const packing conv_matrices_packing = {

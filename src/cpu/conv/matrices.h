@@ -5,7 +5,8 @@
 #include "cpu/conv/layer.h"
 
 typedef struct conv_matrices {
-    float *source; /* the constant, if all of it can be had back bit for bit */
+    char *source; /* the constant, if all of it can be had back bit for bit */
+    dtype type;
     int64_t count, taps;
     gemm_b groups[];
 } conv_matrices;

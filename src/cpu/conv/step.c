@@ -30,7 +30,8 @@ void conv_arrange_operands(step *s, const fused_step *f) {
 void conv_arrange(step *s) {
     fused_step f = fused_step_of(s);
     conv_arrange_operands(s, &f);
-    if (layer_of(s, &f).method->needs_pixels) {
+    conv_layer l = layer_of(s, &f);
+    if (l.method->needs_pixels || conv_is_rotated(&l)) {
         view_want_pixels(&s->in[FUSED_X]);
     }
 }
@@ -56,7 +57,9 @@ status conv_prepare_step(step *s, const fused_step *f, const conv_layer *layer, 
     s->weights = (byte_range){.data = l->packed, .bytes = l->packed_bytes};
     s->overwritable = residual && l->method == &conv_direct ? 1U << FUSED_RESIDUAL : 0;
     s->scratch_bytes = p->zeros_bytes + conv_layer_scratch_bytes(l);
-    p->job = (conv_job){.layer = l, .epilogue = fused_epilogue(s, f)};
+    p->job = (conv_job){.layer = l,
+                        .epilogue = fused_epilogue(s, f),
+                        .rotation = {.channels = l->inputs, .stages = l->fusion.stages}};
     p->job.epilogue.residual_pitch = l->residual_pitch;
     return SPRAT_OK;
 }
@@ -67,6 +70,7 @@ conv_job *conv_job_of(const step *s) {
     job->x = s->in[FUSED_X].data;
     job->weights = s->in[FUSED_WEIGHTS].data;
     job->y = s->out->data;
+    job->rotation.factors = fused_data(s, &p->fused, FUSED_FACTORS);
     job->upcoming = s->next_weights;
     job->scratch = (char *)s->scratch + p->zeros_bytes;
     fused_bind_epilogue(s, &p->fused, &job->epilogue);

@@ -313,7 +313,7 @@ conv_layer conv_transposed_layer_of(const step *s, const conv_transpose_attrs *a
         .x_pitch = view_pixel_pitch(x),
         .y_pitch = view_pixel_pitch(&s->out[0]),
         .threads = s->threads,
-        .accuracy = step_accuracy(s),
+        .accuracy = step_accuracy(s, f),
         .fusion = *f,
         .method = x->type == SPRAT_F32 && view_count(x) > 0 ? &tuned : &plain,
     };

@@ -45,6 +45,16 @@ static box input_box(const conv_layer *l, const box *outputs) {
     return b;
 }
 
+/* Each pixel is in several windows, so it is rounded once, as it is staged. */
+static bool stages_codes(const conv_layer *l) {
+    return conv_is_rotated(l) && window_tap_count(&l->window) > 1;
+}
+
+/* The elements of a staged pixel. */
+static int64_t staged_pixel_size(const conv_layer *l) {
+    return stages_codes(l) ? rounded_row_words(l->inputs) : l->groups * l->inputs;
+}
+
 static bool needs_staging(const conv_layer *l, const box *inputs) {
     for (int i = 1; i < inputs->rank; i++) {
         if (inputs->first[i] < 0 ||
@@ -53,7 +63,7 @@ static bool needs_staging(const conv_layer *l, const box *inputs) {
         }
     }
     /* With few channels, a run is long enough for the tiles only if it spans adjacent pixels. */
-    return conv_activates_input(l) || l->flips_input || l->x_strides[1] != 1 ||
+    return conv_activates_input(l) || l->flips_input || stages_codes(l) || l->x_strides[1] != 1 ||
            (l->x_pitch == 0 && l->inputs < 8);
 }
 
@@ -102,9 +112,10 @@ static gemm_a list_windows(const conv_layer *l, const box *outputs, const int64_
         sizes[i] = a->size;
         tap_steps[i] = a->size > 1 ? a->dilation * strides[i + 1] : 0;
     }
-    bool taps_adjoin = tap_steps[rank - 1] == l->inputs && l->groups == 1;
+    bool taps_adjoin = tap_steps[rank - 1] == l->inputs && l->groups == 1 && !stages_codes(l);
     gemm_a a = {.segments = grid_offsets(rank - taps_adjoin, sizes, tap_steps, segments),
-                .segment_offsets = segments};
+                .segment_offsets = segments,
+                .rounded = stages_codes(l)};
     if (box_count(outputs) == outputs->count[rank]) {
         a.pitch = row_steps[rank];
     } else {
@@ -137,7 +148,7 @@ int64_t windows_plan(const conv_layer *l, int64_t parts, window_blocks *blocks) 
 
 void windows_plan_scratch(conv_layer *l, size_t own_bytes, window_blocks *blocks) {
     box outputs = output_box(l, largest_block(l, blocks)), inputs = input_box(l, &outputs);
-    int64_t staged = windows_need_staging(l) ? box_count(&inputs) * l->groups * l->inputs : 0;
+    int64_t staged = windows_need_staging(l) ? box_count(&inputs) * staged_pixel_size(l) : 0;
     blocks->rows_at = own_bytes;
     blocks->segments_at = blocks->rows_at + (size_t)box_count(&outputs) * sizeof(int64_t);
     blocks->staged_at =
@@ -174,14 +185,29 @@ static void fill_margins(char *to, int byte, int rank, const int64_t *counts,
     }
 }
 
-/* Copies a box of x, whose strides are `strides`, and sets those to the copy's. */
-static void stage(const conv_job *job, const box *b, int64_t x_at, char *staged, int64_t *strides) {
+static void round_pixels(const conv_job *job, int rank, const int64_t *shape, float *to,
+                         const int64_t *to_strides, const float *from, const int64_t *from_strides,
+                         float *room) {
+    if (rank == 1) {
+        KERNELS(rotation_kernels)
+            ->round_rows(to, from, *from_strides, *shape, &job->rotation, room);
+    }
+    for (int64_t i = 0; rank > 1 && i < *shape; i++) {
+        round_pixels(job, rank - 1, shape + 1, to + i * *to_strides, to_strides + 1,
+                     from + i * *from_strides, from_strides + 1, room);
+    }
+}
+
+/* Copies a box of x, whose strides are `strides`, and sets those to the copy's. It borrows the
+ * product's scratch, which has room for a row. */
+static void stage(const conv_job *job, const box *b, int64_t x_at, char *staged, int64_t *strides,
+                  char *scratch) {
     const conv_layer *l = job->layer;
     int64_t shape[MAX_RANK], to[MAX_RANK] = {0}, bytes[MAX_RANK] = {0}, staged_at = 0;
     int64_t unit = (int64_t)dtype_size(l->type);
     interval inside[MAX_RANK] = {0};
     bool empty = false;
-    shape[b->rank] = l->groups * l->inputs;
+    shape[b->rank] = staged_pixel_size(l);
     to[b->rank] = 1;
     for (int i = b->rank - 1; i >= 0; i--) {
         int64_t size = i == 0 ? l->batch : l->window.axes[i - 1].input;
@@ -195,7 +221,10 @@ static void stage(const conv_job *job, const box *b, int64_t x_at, char *staged,
     }
     /* Integers are padded with their zero point, which is 0 for floats. */
     fill_margins(staged, job->zeros.a ^ job->zeros.flip, b->rank, b->count, bytes, inside);
-    if (!empty) {
+    if (!empty && stages_codes(l)) {
+        round_pixels(job, b->rank, shape, (float *)(staged + staged_at), to,
+                     (const float *)job->x + x_at, strides, (float *)scratch);
+    } else if (!empty) {
         copy_strided((size_t)unit, b->rank + 1, shape, staged + staged_at, to,
                      (const char *)job->x + x_at * unit, strides, NULL);
     }
@@ -213,7 +242,7 @@ gemm_a windows_of(const conv_job *job, const window_blocks *blocks, window_block
     int64_t strides[MAX_RANK], start = locate_box(l, &inputs, strides);
     char *staged = needs_staging(l, &inputs) ? scratch + blocks->staged_at : NULL;
     if (staged) {
-        stage(job, &inputs, start, staged, strides);
+        stage(job, &inputs, start, staged, strides, scratch);
     }
     gemm_a a = list_windows(l, &outputs, strides, (int64_t *)(scratch + blocks->rows_at),
                             (int64_t *)(scratch + blocks->segments_at));

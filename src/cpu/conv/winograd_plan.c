@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cpu/conv/winograd.h"
+#include "kernels/survey.h"
 
 /* ---- Tiling ---- */
 
@@ -256,7 +257,7 @@ static void weigh_channels(const conv_layer *l, const float *weights, float *imp
     int64_t taps = window_tap_count(&l->window), depth = l->inputs * taps;
     memset(shares, 0, (size_t)depth * sizeof(float));
     for (int64_t k = 0; k < l->outputs; k++) {
-        KERNELS(winograd_kernels)->add_shares(shares, weights + k * depth, depth);
+        KERNELS(survey_kernels)->add_shares(shares, weights + k * depth, depth);
     }
     for (int64_t c = 0; c < l->inputs; c++) {
         importance[c] = 0;

@@ -30,7 +30,8 @@ static bool can_activate_input(const node *n, fused *conv) {
 /* A rectifier that only convolutions read need not go through memory. That saves nothing if it
  * would join a pass of other elementwise work. */
 static void fuse_input_activation(builder *b, node *n) {
-    const node *unary = value_from(n->inputs[0], &op_unary);
+    fused conv;
+    const node *unary = f32_conv_of(n, &conv) ? value_from(n->inputs[0], &op_unary) : NULL;
     if (!unary || n->inputs[0]->exports > 0) {
         return;
     }
@@ -40,7 +41,6 @@ static void fuse_input_activation(builder *b, node *n) {
         (value_sole_reader(x) && x->producer && x->producer->op->flags & OP_ELEMENTWISE)) {
         return;
     }
-    fused conv;
     int readers = 0;
     for (const use *u = n->inputs[0]->uses; u; u = u->next) {
         if (++readers > MOST_READERS || u->input != 0 || !can_activate_input(u->node, &conv)) {
@@ -53,4 +53,4 @@ static void fuse_input_activation(builder *b, node *n) {
     builder_replace(b, n->outputs[0], emit_fused(b, &conv));
 }
 
-const rewrite conv_input_rewrites[] = {{&op_conv, fuse_input_activation}, {0}};
+const rewrite conv_input_rewrites[] = {{NULL, fuse_input_activation}, {0}};

@@ -93,6 +93,9 @@ static void combine(builder *b, fused *f, fused_operand into, binary_kind kind, 
  */
 static bool sums_round(const fused *f) {
     const value *weights = f->in[FUSED_WEIGHTS];
+    if (f->attrs.fusion.bits) {
+        return true;
+    }
     if (fused_has_integers(&f->attrs)) {
         return f->in[FUSED_GAINS] != NULL;
     }

@@ -229,8 +229,9 @@ static gemm_request request_of(const matmul_plan *p, const step *s) {
                                   .depth = p->depth,
                                   .columns = p->columns,
                                   .row_stride = p->strides[RIGHT].row,
-                                  .column_stride = p->strides[RIGHT].column},
-                      .accuracy = step_accuracy(s),
+                                  .column_stride = p->strides[RIGHT].column,
+                                  .rotated_bits = fusion_rotated_bits(&p->fused.attrs.fusion)},
+                      .accuracy = step_accuracy(s, &p->fused.attrs.fusion),
                       .rows = p->rows};
     /* Padding would make a stack of narrow matrices many times larger. */
     bool wasteful = p->columns < 8 && p->batch_count > 1;
@@ -326,6 +327,7 @@ static status plan_tiles(matmul_plan *p, step *s) {
     p->first = (gemm){.rows = p->rows,
                       .a = {.pitch = p->strides[LEFT].row, .step = p->strides[LEFT].column},
                       .b = p->b,
+                      .rotation = {.channels = p->depth, .stages = p->fused.attrs.fusion.stages},
                       .out_pitch = p->strides[RESULT].row,
                       .epilogue = fused_epilogue(s, &p->fused),
                       .planned_rows = p->rows};

@@ -166,6 +166,7 @@ static void bind_first(matmul_job *j) {
     gemm *g = j->first;
     g->a.data = j->left->data;
     g->out = s->out->data;
+    g->rotation.factors = fused_data(s, &p->fused, FUSED_FACTORS);
     fused_bind_epilogue(s, &p->fused, &g->epilogue);
     if (p->packed) {
         g->upcoming = s->next_weights.data;

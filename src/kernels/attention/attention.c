@@ -18,9 +18,22 @@ static bool uses_strips(const attention_head *h, int64_t rows) {
     return rows > MOST_LONE_ROWS || h->k_step != 1;
 }
 
+bool attention_may_round(const attention_head *h, int64_t rows) {
+    enum { LEAST_ROWS = 24, LEAST_DEPTH = 24, MOST_DEPTH = 1024 };
+    return KERNELS(attention_kernels)->round_keys && cpu()->vnni && h->k_step == 1 &&
+           rows >= LEAST_ROWS && h->keys >= ATTENTION_KEY_GROUP && h->depth >= LEAST_DEPTH &&
+           h->depth <= MOST_DEPTH;
+}
+
+/* The keys that the space has room for. */
+static int64_t stored_keys(const attention_head *h) {
+    return h->rounds ? round_up(h->keys, ATTENTION_KEY_GROUP) : h->keys;
+}
+
 size_t attention_space_bytes(const attention_head *h, int64_t rows) {
     int64_t depths = padded(h->depth) + padded(h->value_depth);
-    int64_t strips = (depths + ATTENTION_CHUNK_KEYS) * ATTENTION_BLOCK_ROWS + h->keys * depths;
+    int64_t strips = (depths + ATTENTION_CHUNK_KEYS) * ATTENTION_BLOCK_ROWS +
+                     stored_keys(h) * (depths + (h->rounds ? 2 : 0));
     return (size_t)(padded(h->keys + 1) + (uses_strips(h, rows) ? strips : 0)) * sizeof(float);
 }
 
@@ -31,7 +44,9 @@ attention_space attention_space_init(const attention_head *h, int64_t rows, void
         space.chunk = space.queries + padded(h->depth) * ATTENTION_BLOCK_ROWS;
         space.sums = space.chunk + (ptrdiff_t)ATTENTION_CHUNK_KEYS * ATTENTION_BLOCK_ROWS;
         space.k = space.sums + padded(h->value_depth) * ATTENTION_BLOCK_ROWS;
-        space.v = space.k + h->keys * padded(h->depth);
+        space.v = space.k + stored_keys(h) * padded(h->depth);
+        space.k_steps = space.v + stored_keys(h) * padded(h->value_depth);
+        space.v_steps = space.k_steps + (h->rounds ? stored_keys(h) : 0);
     }
     return space;
 }
@@ -90,6 +105,10 @@ static void attend_each(const attention_head *h, const attention_row *rows, int 
 static void copy_keys(const attention_head *h, const attention_space *space, int64_t begin,
                       int64_t end) {
     const attention_kernels *kernels = KERNELS_FOR(attention_kernels, space->isa);
+    if (h->rounds) {
+        kernels->round_keys(h, space, begin, end);
+        return;
+    }
     int64_t k_pitch = padded(h->depth), v_pitch = padded(h->value_depth);
     float *k = space->k + begin * k_pitch;
     const float *from = h->k + begin * h->k_pitch;
@@ -113,6 +132,10 @@ static void copy_keys(const attention_head *h, const attention_space *space, int
  * mostly so far apart that they compete for a few cache sets. */
 static attention_head compact_head(const attention_head *h, attention_space *space, int64_t begin,
                                    int64_t end) {
+    if (h->rounds) {
+        begin -= begin % ATTENTION_KEY_GROUP;
+        end = round_up(end, ATTENTION_KEY_GROUP);
+    }
     if (space->k_source != h->k || space->v_source != h->v) {
         space->k_source = h->k;
         space->v_source = h->v;
@@ -153,7 +176,7 @@ static void attend_strip(const attention_head *h, const attention_row *rows, int
                             ->attend(&compact, rows, count, space, begin, end);
     /* A masked key's value may have made the sums NaN, since 0 times infinity is NaN. */
     for (; doubtful; doubtful &= doubtful - 1) {
-        attend_in_place(&compact, &rows[__builtin_ctzll(doubtful)], space);
+        attend_in_place(h->rounds ? h : &compact, &rows[__builtin_ctzll(doubtful)], space);
     }
 }
 

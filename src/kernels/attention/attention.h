@@ -12,6 +12,7 @@
 
 enum {
     ATTENTION_BLOCK_ROWS = 64,
+    ATTENTION_KEY_GROUP = 16,  /* keys are rounded this many at a time */
     ATTENTION_CHUNK_KEYS = 64, /* so many keys' scores stay in the first-level cache */
 };
 
@@ -22,6 +23,7 @@ typedef struct attention_head {
     float scale, softcap;             /* a softcap of 0 is none */
     attention_empty_rows empty_rows;
     bool boolean_mask;
+    bool rounds;       /* strips multiply 16-bit integers. It needs attention_may_round() */
     int64_t mask_step; /* 0 or 1 */
 } attention_head;
 
@@ -45,10 +47,14 @@ typedef struct attention_space {
     float *scores;                 /* of one query */
     float *queries, *chunk, *sums; /* with a column for each query */
     float *k, *v;                  /* values are padded with zeros to whole cache lines */
+    float *k_steps, *v_steps;      /* by key, where `k` and `v` are rounded */
     const float *k_source, *v_source;
     int64_t copied_begin, copied_end;
     lookahead *upcoming; /* or NULL: what to fetch while a block is at work */
 } attention_space;
+
+/* Whether rounding is possible here, and faster for so many rows. */
+bool attention_may_round(const attention_head *h, int64_t rows);
 
 size_t attention_space_bytes(const attention_head *h, int64_t rows);
 
@@ -73,6 +79,9 @@ typedef struct attention_kernels {
     /* Copies rows, and pads each with zeros to its new pitch. */
     void (*copy)(float *to, int64_t to_pitch, const float *from, int64_t from_pitch, int64_t rows,
                  int64_t columns);
+    /* Rounds whole groups of keys and values into the space. NULL where the set gains nothing. */
+    void (*round_keys)(const attention_head *h, const attention_space *space, int64_t begin,
+                       int64_t end);
     /* The whole of attention for up to `strip_rows` queries, whose spans lie in [begin, end). The
      * values are padded. Gives a bit for each row whose result is not finite, or has no weight. */
     uint64_t (*attend)(const attention_head *h, const attention_row *rows, int count,

@@ -105,7 +105,5 @@ typedef struct winograd_kernels {
     void (*output)(winograd_scheme scheme, const winograd_tiles *from, const winograd_output *to);
     /* Lists them as row * columns + column, and returns their count. */
     int64_t (*suspects)(const winograd_guard *guard, int64_t *list);
-    /* Adds each weight's share of the energy of all `count` to `shares`. */
-    void (*add_shares)(float *shares, const float *weights, int64_t count);
 } winograd_kernels;
 DECLARE_KERNELS(winograd_kernels);

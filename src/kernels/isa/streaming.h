@@ -3,7 +3,11 @@
 
 #include "base/common.h"
 
+#if defined(__OPTIMIZE_SIZE__) /* the portable kernels of a minimal build */
+#define UNROLL
+#else
 #define UNROLL _Pragma("GCC unroll 8")
+#endif
 
 /* Takes a number, because the address may lie outside every buffer. */
 ALWAYS_INLINE void prefetch_to_l2(uintptr_t address) {

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include <math.h>
+
 #include "kernels/isa/vec.h"
 
 /* Integers below this count as short. Trained weights in bf16 span more bits. */
@@ -110,5 +112,19 @@ static void add_squares(float *sums, const float *weights, int64_t count) {
     }
 }
 
-const survey_kernels ISA_NAME(survey_kernels) = {.add_columns = add_columns,
-                                                 .add_squares = add_squares};
+static void add_shares(float *shares, const float *weights, int64_t count) {
+    vf energy = vf_zero();
+    for (int64_t i = 0; i < count; i += LANES) {
+        vf item = vf_load_n(weights + i, min_i64(LANES, count - i));
+        energy = vf_fma(item, item, energy);
+    }
+    float total = vf_sum(energy), scale = total == 0 ? 0 : total < INFINITY ? 1 / total : NAN;
+    for (int64_t i = 0; i < count; i += LANES) {
+        int64_t lanes = min_i64(LANES, count - i);
+        vf item = vf_load_n(weights + i, lanes);
+        vf_store_n(shares + i, vf_fma(item * scale, item, vf_load_n(shares + i, lanes)), lanes);
+    }
+}
+
+const survey_kernels ISA_NAME(survey_kernels) = {
+    .add_columns = add_columns, .add_squares = add_squares, .add_shares = add_shares};

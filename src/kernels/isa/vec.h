@@ -11,6 +11,8 @@
  *   vf_round          to the nearest integer, ties to even
  *   vf_floor, vf_sqrt, vf_load_n, vf_store_n
  *   vf_sum, vf_largest   across the lanes
+ *   vi_max, vi_round  the latter from floats, like vf_round; a lane that does not fit is undefined
+ *   vf_exchange(v, d) lane i takes lane i ^ d, for a constant power of two below LANES
  *   vi_any            whether any lane of a comparison holds
  *   vf_transpose      of LANES vectors, in place */
 #pragma once
@@ -80,3 +82,26 @@ ALWAYS_INLINE vi vi_from_float(vf v) {
 #else
 #include "kernels/isa/vec_portable.h"
 #endif
+
+/* The sum of the lanes. It wraps. */
+ALWAYS_INLINE uint32_t vu_sum(vu v) {
+#pragma GCC unroll 4
+    for (int distance = LANES / 2; distance > 0; distance /= 2) {
+        v += (vu)vf_exchange((vf)v, distance);
+    }
+    return v[0];
+}
+
+/* The larger magnitude, compared as bits: so a NaN beats infinity, and is never lost. */
+ALWAYS_INLINE vf vf_raise_peak(vf peak, vf x) {
+    return (vf)vi_max((vi)peak, (vi)vf_abs(x));
+}
+
+/* The largest such peak, in every lane. */
+ALWAYS_INLINE vf vf_spread_peak(vf peak) {
+#pragma GCC unroll 4
+    for (int distance = LANES / 2; distance > 0; distance /= 2) {
+        peak = (vf)vi_max((vi)peak, (vi)vf_exchange(peak, distance));
+    }
+    return peak;
+}

@@ -83,3 +83,17 @@ ALWAYS_INLINE void vf_transpose(vf rows[LANES]) {
         rows[i + 4] = _mm256_permute2f128_ps(t[i], t[i + 4], 0x31);
     }
 }
+
+ALWAYS_INLINE vi vi_max(vi a, vi b) {
+    return (vi)_mm256_max_epi32((__m256i)a, (__m256i)b);
+}
+
+ALWAYS_INLINE vi vi_round(vf v) {
+    return (vi)_mm256_cvtps_epi32(v);
+}
+
+ALWAYS_INLINE vf vf_exchange(vf v, int distance) {
+    return distance == 1   ? _mm256_permute_ps(v, 0xB1)
+           : distance == 2 ? _mm256_permute_ps(v, 0x4E)
+                           : _mm256_permute2f128_ps(v, v, 1);
+}

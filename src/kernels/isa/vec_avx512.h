@@ -80,3 +80,18 @@ ALWAYS_INLINE void vf_transpose(vf rows[LANES]) {
         rows[i + 12] = _mm512_shuffle_f32x4(odd_top, odd_bottom, 0xDD);
     }
 }
+
+ALWAYS_INLINE vi vi_max(vi a, vi b) {
+    return (vi)_mm512_max_epi32((__m512i)a, (__m512i)b);
+}
+
+ALWAYS_INLINE vi vi_round(vf v) {
+    return (vi)_mm512_cvtps_epi32(v);
+}
+
+ALWAYS_INLINE vf vf_exchange(vf v, int distance) {
+    return distance == 1   ? _mm512_permute_ps(v, 0xB1)
+           : distance == 2 ? _mm512_permute_ps(v, 0x4E)
+           : distance == 4 ? _mm512_shuffle_f32x4(v, v, 0xB1)
+                           : _mm512_shuffle_f32x4(v, v, 0x4E);
+}

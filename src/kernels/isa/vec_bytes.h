@@ -90,6 +90,67 @@ ALWAYS_INLINE vi vi_dot2(vs a, vs b) {
 #endif
 }
 
+/* Only x86 multiplies 16-bit integers faster than floats. */
+#if defined(SPRAT_AVX512) || defined(SPRAT_AVX2)
+#define HAS_FAST_DOT2 1
+
+/* sum + vi_dot2(a, b), on the bits of floats, since casts in a tile's loop cost registers. `native`
+ * needs cpu()->vnni, and is in assembly so that this compiles for CPUs without it. */
+ALWAYS_INLINE vf vf_dot2(bool native, vf sum, vf a, vf b) {
+    if (!native) {
+        return (vf)((vu)sum + (vu)vi_dot2((vs)a, (vs)b));
+    }
+#if defined(SPRAT_AVX512)
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+    __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+#endif
+    return sum;
+}
+
+/* The lanes of `a` and then of `b`, as halves. They must fit. */
+ALWAYS_INLINE vf vi_pack_halves(vi a, vi b) {
+#if defined(SPRAT_AVX512)
+    return (vf)_mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7),
+                                        _mm512_packs_epi32((__m512i)a, (__m512i)b));
+#else
+    return (vf)_mm256_permute4x64_epi64(_mm256_packs_epi32((__m256i)a, (__m256i)b), 0xD8);
+#endif
+}
+#else
+#define HAS_FAST_DOT2 0
+#endif
+
+/* Each lane gets `low` and `high` as its two halves, rounded. They must fit. */
+ALWAYS_INLINE vf vf_join_halves(vf low, vf high, vf low_factor, vf high_factor) {
+    vf bias = vf_splat(LOW_BITS_BIAS);
+    return (vf)(((vu)vf_fma(low, low_factor, bias) & 0xFFFFU) | (vu)vf_fma(high, high_factor, bias)
+                                                                    << 16);
+}
+
+/* The lanes of four vectors, one after another, as signed bytes. They must fit. */
+ALWAYS_INLINE vf vi_pack_bytes(const vi v[4]) {
+#if defined(SPRAT_AVX512)
+    __m512i bytes = _mm512_packs_epi16(_mm512_packs_epi32((__m512i)v[0], (__m512i)v[1]),
+                                       _mm512_packs_epi32((__m512i)v[2], (__m512i)v[3]));
+    return (vf)_mm512_permutexvar_epi32(
+        _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), bytes);
+#elif defined(SPRAT_AVX2)
+    __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)v[0], (__m256i)v[1]),
+                                       _mm256_packs_epi32((__m256i)v[2], (__m256i)v[3]));
+    return (vf)_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+#elif defined(SPRAT_NEON)
+    return (vf)vuzp1q_s8((int8x16_t)vuzp1q_s16((int16x8_t)v[0], (int16x8_t)v[1]),
+                         (int8x16_t)vuzp1q_s16((int16x8_t)v[2], (int16x8_t)v[3]));
+#else
+    uint8_t bytes[sizeof(vf)];
+    for (int i = 0; i < 4; i++) {
+        vi_store_bytes(bytes + (ptrdiff_t)i * LANES, v[i], LANES);
+    }
+    return vf_load(bytes);
+#endif
+}
+
 /* NEON multiplies bytes of one signedness, so there the unsigned operand is lowered by this. */
 #if defined(SPRAT_NEON)
 #define DOT4_BIAS 128

@@ -53,3 +53,15 @@ ALWAYS_INLINE void vf_transpose(vf rows[LANES]) {
     rows[2] = vzip1q_f32(high02, high13);
     rows[3] = vzip2q_f32(high02, high13);
 }
+
+ALWAYS_INLINE vi vi_max(vi a, vi b) {
+    return vmaxq_s32(a, b);
+}
+
+ALWAYS_INLINE vi vi_round(vf v) {
+    return vcvtnq_s32_f32(v);
+}
+
+ALWAYS_INLINE vf vf_exchange(vf v, int distance) {
+    return distance == 1 ? vrev64q_f32(v) : vextq_f32(v, v, 2);
+}

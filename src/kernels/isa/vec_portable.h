@@ -53,3 +53,17 @@ ALWAYS_INLINE void vf_transpose(vf rows[LANES]) {
         rows[i] = (vf){a[i], b[i], c[i], d[i]};
     }
 }
+
+ALWAYS_INLINE vi vi_max(vi a, vi b) {
+    return (vi)vf_select(a > b, (vf)a, (vf)b);
+}
+
+/* Up to 2^22: adding the bias leaves the rounded number in the low bits. */
+ALWAYS_INLINE vi vi_round(vf v) {
+    vf bias = vf_splat(0x1.8p23F);
+    return (vi)((vu)(v + bias) - (vu)bias);
+}
+
+ALWAYS_INLINE vf vf_exchange(vf v, int distance) {
+    return (vf){v[distance], v[1 ^ distance], v[2 ^ distance], v[3 ^ distance]};
+}

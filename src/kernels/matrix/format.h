@@ -115,6 +115,12 @@ static inline bool adds_residual_last(const gemm_epilogue *e) {
     return e->residual && e->residual_last && e->activation.kind != UNARY_IDENTITY;
 }
 
+/* Whether tiles that trade multiplications for additions pay here. */
+static inline bool cpu_pairs_products(void) {
+    int setting = cpu_switch("paired");
+    return setting > 0 || (setting == 0 && cpu()->separate_add_pipes);
+}
+
 /* ---- Between gemm.c and split.c ---- */
 
 /* The most rows of a band. */

@@ -14,6 +14,7 @@
 #include "kernels/dispatch.h"
 #include "kernels/functions.h"
 #include "kernels/quantize.h"
+#include "kernels/rotation.h"
 
 /* ---- The right operand ---- */
 
@@ -38,6 +39,8 @@ typedef struct gemm_weights {
     gemm_blocks blocks;
     const float *scales;
     const uint8_t *zeros;
+    /* 7 or 8 if they are int8 codes of that width from kernels/rotation.h, and else 0. */
+    int rotated_bits;
 } gemm_weights;
 
 typedef enum gemm_accuracy {
@@ -69,6 +72,9 @@ typedef struct gemm_b {
     gemm_blocks blocks;
 } gemm_b;
 
+/* Whether this CPU multiplies integers of 16, 8 or 7 bits faster than any that are wider. */
+bool gemm_gains_from(int bits);
+
 /* Whether some format multiplies operands of this type. */
 bool gemm_takes(sprat_dtype type);
 bool gemm_has_format(const char *name);
@@ -96,9 +102,10 @@ void gemm_b_start(const gemm_b *b);
 void gemm_b_fill(const gemm_b *b, int64_t row, int64_t column, const gemm_weights *part);
 void gemm_b_seal(gemm_b *b);
 
-/* Whether gemm_b_unpack() gives back every bit of the f32 weights that B was packed from. */
+/* Whether gemm_b_unpack() gives back every bit of the weights that B was packed from. */
 bool gemm_b_is_exact(const gemm_b *b);
-void gemm_b_unpack(const gemm_b *b, float *to, int64_t row_stride, int64_t column_stride);
+void gemm_b_unpack(const gemm_b *b, sprat_dtype type, void *to, int64_t row_stride,
+                   int64_t column_stride);
 
 static inline gemm_weights gemm_floats(const float *data, int64_t depth, int64_t columns,
                                        int64_t row_stride, int64_t column_stride) {
@@ -121,9 +128,9 @@ typedef struct gemm_source {
     const void *context;
 } gemm_source;
 
-/* A has bytes if B has 8-bit integers, f64 if B has, and else f32. A row is `segments` runs of
- * depth / segments elements, so that a convolution can name the pixels under its window instead of
- * copying them. Segment s of row m starts at
+/* A has bytes if B has 8-bit integers that are not rotated, f64 if B has, and else f32. A row is
+ * `segments` runs of depth / segments elements, so that a convolution can name the pixels under its
+ * window instead of copying them. Segment s of row m starts at
  *
  *     data + (row_offsets ? row_offsets[m] : m * pitch) + segment_offsets[s]
  *
@@ -136,6 +143,8 @@ typedef struct gemm_a {
     const int64_t *row_offsets, *segment_offsets;
     /* If set, `data` and `pitch` only tell what to prefetch. Not with `chosen_rows`. */
     const gemm_source *source;
+    /* For rotated weights: each segment has been through round_rows(). Else there is one. */
+    bool rounded;
 } gemm_a;
 
 /* Of a product of 8-bit integers, whose sums are exact modulo 2^32. A byte of A stands for
@@ -217,7 +226,8 @@ typedef struct gemm {
     gemm_a a;
     gemm_b b;
     gemm_zero_points zeros;
-    void *out; /* must not overlap A */
+    rotation rotation; /* of a segment of A, for rotated weights */
+    void *out;         /* must not overlap A */
     int64_t out_pitch;
     gemm_epilogue epilogue;
     /* Optional: row i of the product is row chosen_rows[i] of A, the residual and the output. */
@@ -271,6 +281,7 @@ typedef struct matrix_kernels {
     int lanes;                                  /* the floats of a vector */
     const struct weight_format *const *formats; /* the best first, and NULL last */
     const struct weight_format *plain;
+    bool (*gains_from)(int bits);
     /* sums[i] = the dot product of x with the row at rows + i * pitch. This needs no packing. */
     void (*dots)(float *sums, const float *x, const float *rows, int64_t pitch, int64_t count,
                  int64_t depth);

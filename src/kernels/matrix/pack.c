@@ -44,6 +44,10 @@ static const weight_format *format_for_type(sprat_dtype type) {
     return find_format(&(gemm_request){.weights.type = type}, NULL);
 }
 
+bool gemm_gains_from(int bits) {
+    return KERNELS(matrix_kernels)->gains_from(bits);
+}
+
 bool gemm_takes(sprat_dtype type) {
     return format_for_type(type) != NULL;
 }
@@ -129,13 +133,19 @@ bool gemm_b_is_exact(const gemm_b *b) {
     return b->format->unpack && b->depth > 0 && b->columns > 0 && b->format->unpack(b, 0, 0, row);
 }
 
-void gemm_b_unpack(const gemm_b *b, float *to, int64_t row_stride, int64_t column_stride) {
+void gemm_b_unpack(const gemm_b *b, sprat_dtype type, void *to, int64_t row_stride,
+                   int64_t column_stride) {
     float row[WIDEST_PANEL];
     for (int64_t column = 0; column < b->columns; column += b->panel) {
         for (int64_t k = 0; k < b->depth; k++) {
             b->format->unpack(b, k, column, row);
             for (int64_t n = 0; n < panel_columns(b, column); n++) {
-                to[k * row_stride + (column + n) * column_stride] = row[n];
+                int64_t at = k * row_stride + (column + n) * column_stride;
+                if (type == SPRAT_F32) {
+                    ((float *)to)[at] = row[n];
+                } else {
+                    ((int8_t *)to)[at] = (int8_t)row[n];
+                }
             }
         }
     }

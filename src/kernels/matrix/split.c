@@ -12,7 +12,10 @@ enum {
 /* Cycles, roughly, for one part. B arrives while the tiles work, but A has to be waited for. */
 static double part_cycles(const gemm_b *b, int64_t all_rows, gemm_split split) {
     double lanes = KERNELS(matrix_kernels)->lanes;
-    double words = (double)(b->depth * b->format->input_size) / 4 + 16;
+    bool has_steps = b->format->step_depth > 1 || b->steps < b->depth;
+    double words =
+        (double)(has_steps && !b->blocks.size ? b->steps : b->depth * b->format->input_size / 4) +
+        16;
     int64_t panels = ceil_div(ceil_div(b->columns, b->panel), split.column_parts);
     double rows = (double)ceil_div(all_rows, split.row_parts);
     double columns = (double)min_i64(panels * b->panel, b->columns);

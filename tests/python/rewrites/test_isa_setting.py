@@ -8,13 +8,14 @@ import numpy as np
 import onnx
 import pytest
 
-from helpers import make_model, node
+import sprat
+from helpers import make_model, node, relative_error
 
 RUN = """
 import sys, numpy as np, sprat
 model = sprat.load(sys.argv[1] + "/model.onnx", threads=1, precision=sys.argv[2])
 np.save(sys.argv[1] + "/y.npy", model.run({"x": np.load(sys.argv[1] + "/x.npy")})["y"])
-print(sprat.isa())
+print(sprat.isa(), model.precision)
 """
 
 
@@ -23,7 +24,7 @@ def run(folder, setting, precision="full"):
     environment = os.environ | {"SPRAT_ISA": setting}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    return np.load(folder / "y.npy"), done.stdout.strip()
+    return np.load(folder / "y.npy"), *done.stdout.split()
 
 
 def write(folder, operator, x_shape, w_shape):
@@ -39,6 +40,7 @@ def write(folder, operator, x_shape, w_shape):
     [
         ("avx512,+paired", "avx512,-paired", "full", "avx512f"),
         ("avx512,+vnni", "avx512,+vnni,-int16", "fast", "avx512_vnni"),
+        ("avx2", "avx2,-int16", "fast", "avx2"),
         ("avx512,+vnni", "avx512,-vnni", "fast", "avx512_vnni"),
     ],
 )
@@ -49,6 +51,33 @@ def test_a_switch_changes_how_a_product_rounds(on, off, precision, flag, tmp_pat
     write(tmp_path, "MatMul", (128, 384), (384, 384))
     first, second = (run(tmp_path, setting, precision)[0] for setting in (on, off))
     assert 0 < np.linalg.norm(first - second) < 1e-3 * np.linalg.norm(second)
+
+
+@pytest.mark.parametrize(
+    ("setting", "asked", "given"),
+    [
+        ("portable", "int8", "full"),
+        ("portable", "fast", "full"),
+        ("avx2,-rotated", "int8", "fast"),
+        ("avx2", "int8", "int8"),
+    ],
+)
+def test_a_model_says_which_precision_it_runs_at(setting, asked, given, tmp_path):
+    if setting != "portable" and sprat.isa() not in ("avx2", "avx512"):
+        pytest.skip("this CPU lacks AVX2")
+    write(tmp_path, "MatMul", (8, 128), (128, 128))
+    assert run(tmp_path, setting, asked)[2] == given
+
+
+def test_a_quantised_file_runs_on_any_cpu(tmp_path):
+    write(tmp_path, "MatMul", (8, 384), (384, 128))
+    x = np.load(tmp_path / "x.npy")
+    small = sprat.quantize(tmp_path / "model.onnx", [x], 0.2, verbose=False)
+    expected = sprat.load(tmp_path / "model.onnx").run(x)["y"]
+    small.save(tmp_path / "small.tar")
+    (tmp_path / "small.tar").replace(tmp_path / "model.onnx")
+    for setting in ("portable", "avx2", "avx512,-vnni", "neon,-vnni"):
+        assert 0 < relative_error(run(tmp_path, setting)[0], expected) < 0.05
 
 
 def test_winograd_can_be_turned_off(tmp_path):

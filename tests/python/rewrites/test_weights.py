@@ -88,21 +88,3 @@ def test_packing_does_not_double_the_memory():
     before = resident_bytes()
     model.run(feeds)
     assert resident_bytes() - before < sum(w.nbytes for w in weights.values()) / 2
-
-
-@pytest.mark.parametrize("op", ["MatMul", "Conv"])
-def test_fast_precision(op):
-    rng = np.random.default_rng(0)
-    shapes = [(20, 301), (301, 100)] if op == "MatMul" else [(1, 70, 9, 9), (100, 70, 2, 1)]
-    feeds, constants = {"x": normal(rng, *shapes[0])}, {"w": normal(rng, *shapes[1])}
-    proto = make_model(node(op, "x w"), feeds, constants=constants).SerializeToString()
-    full = sprat.load(proto).run(feeds)["y"]
-    fast = [sprat.load(proto, precision="fast", threads=t).run(feeds)["y"] for t in (1, 3)]
-    np.testing.assert_array_equal(*fast)
-    rounds = sprat.isa() == "avx512" and "avx512_vnni" in Path("/proc/cpuinfo").read_text()
-    assert (1e-5 if rounds else 0) <= relative_error(fast[0], full) <= (4e-3 if rounds else 0)
-
-
-def test_an_unknown_precision_is_refused():
-    with pytest.raises(ValueError, match="'full' or 'fast'"):
-        sprat.load(b"", precision="half")

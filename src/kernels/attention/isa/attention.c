@@ -182,5 +182,6 @@ const attention_kernels ISA_NAME(attention_kernels) = {
     .weigh = weigh,
     .blend = blend,
     .copy = copy,
+    .round_keys = HAS_FAST_DOT2 ? round_keys : NULL,
     .attend = attend,
 };

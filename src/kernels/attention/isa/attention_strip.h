@@ -5,7 +5,7 @@
  * been summed for that query is scaled down to match. */
 #pragma once
 
-#include "kernels/attention/attention.h"
+#include "kernels/attention/isa/attention_rounding.h"
 #include "kernels/isa/streaming.h"
 #include "kernels/isa/vec_bytes.h"
 #include "kernels/isa/vec_math.h"
@@ -28,6 +28,9 @@ typedef struct strip {
     /* In this range of keys, no query of a vector has anything to mask. */
     int64_t open_begin[STRIP_VECTORS], open_end[STRIP_VECTORS];
     vf best[STRIP_VECTORS], total[STRIP_VECTORS];
+    /* With rounding: what a code of 1 stands for, in each query, key and value. */
+    vf query_steps[STRIP_VECTORS];
+    const float *k_steps, *v_steps;
 } strip;
 
 /* ---- Masks ---- */
@@ -111,7 +114,7 @@ ALWAYS_INLINE void fetch_share(strip *s) {
 
 /* sums[r] = the sum over i of a[r][i * step] * row i of b. */
 ALWAYS_INLINE void multiply_tile(vf sums[][STRIP_VECTORS], const float *const *a, int64_t step,
-                                 const vf *b, int64_t depth, int vectors) {
+                                 const vf *b, int64_t depth, int vectors, bool rounds) {
     const int height = tile_height(vectors);
     UNROLL for (int r = 0; r < height; r++) {
         UNROLL for (int v = 0; v < vectors; v++) {
@@ -121,9 +124,9 @@ ALWAYS_INLINE void multiply_tile(vf sums[][STRIP_VECTORS], const float *const *a
     int64_t at = 0;
     do {
         UNROLL for (int r = 0; r < height; r++) {
-            vf x = vf_splat(a[r][at]);
+            vf x = rounds ? (vf)vi_splat_quad(a[r] + at) : vf_splat(a[r][at]);
             UNROLL for (int v = 0; v < vectors; v++) {
-                sums[r][v] = vf_fma(x, b[v], sums[r][v]);
+                sums[r][v] = multiply_add(rounds, sums[r][v], x, b[v]);
             }
         }
         at += step;
@@ -131,7 +134,7 @@ ALWAYS_INLINE void multiply_tile(vf sums[][STRIP_VECTORS], const float *const *a
     } while (--depth > 0);
 }
 
-ALWAYS_INLINE void score_chunk(strip *s, int64_t first, int64_t keys, int vectors) {
+ALWAYS_INLINE void score_chunk(strip *s, int64_t first, int64_t keys, int vectors, bool rounds) {
     const attention_head h = *s->h;
     const int height = tile_height(vectors);
     vf *to = s->chunk;
@@ -142,17 +145,22 @@ ALWAYS_INLINE void score_chunk(strip *s, int64_t first, int64_t keys, int vector
             k[r] = h.k + (first + min_i64(key + r, keys - 1)) * h.k_pitch;
         }
         vf sums[TALLEST_TILE][STRIP_VECTORS];
-        multiply_tile(sums, k, 1, s->queries, h.depth, vectors);
+        multiply_tile(sums, k, 1, s->queries, rounds ? depth_words(h.depth) : h.depth, vectors,
+                      rounds);
         UNROLL for (int r = 0; r < height; r++, to += STRIP_VECTORS) {
+            float step = rounds ? s->k_steps[first + min_i64(key + r, keys - 1)] : 1;
             UNROLL for (int v = 0; v < vectors; v++) {
-                to[v] = sums[r][v];
+                to[v] =
+                    rounds ? vf_from_int((vi)sums[r][v]) * (s->query_steps[v] * step) : sums[r][v];
             }
         }
     }
 }
 
-/* Turns the scores into weights. `decay` is what earlier weights now count for. */
-ALWAYS_INLINE void weigh_chunk(strip *s, int64_t keys, vf *decay, int vectors) {
+/* Turns the scores into weights. `decay` is what earlier weights now count for. With `v_steps`,
+ * each weight takes its value's step in, and is measured for rounding. */
+ALWAYS_INLINE void weigh_chunk(strip *s, int64_t keys, vf *decay, int vectors, const float *v_steps,
+                               magnitudes *measured) {
     vf best[STRIP_VECTORS], shift[STRIP_VECTORS], total[STRIP_VECTORS];
     vf *chunk = s->chunk, *end = chunk + keys * STRIP_VECTORS;
     UNROLL for (int v = 0; v < vectors; v++) {
@@ -173,6 +181,10 @@ ALWAYS_INLINE void weigh_chunk(strip *s, int64_t keys, vf *decay, int vectors) {
         UNROLL for (int v = 0; v < vectors; v++) {
             scores[v] = vf_exp2_nonpositive((scores[v] - shift[v]) * LOG2_E);
             total[v] += scores[v];
+            if (measured) {
+                scores[v] *= v_steps[(scores - chunk) / STRIP_VECTORS];
+                add_magnitude(&measured[v], scores[v]);
+            }
         }
     }
     UNROLL for (int v = 0; v < vectors; v++) {
@@ -180,8 +192,28 @@ ALWAYS_INLINE void weigh_chunk(strip *s, int64_t keys, vf *decay, int vectors) {
     }
 }
 
-ALWAYS_INLINE void blend_chunk(strip *s, int64_t first, int64_t keys, const vf *decay,
+/* Joins the weights of each two keys in one word, and gives each query's step. */
+ALWAYS_INLINE void round_chunk(const strip *s, int64_t keys, const magnitudes *measured, vf *steps,
                                int vectors) {
+    vf factors[STRIP_VECTORS], *to = s->chunk;
+    UNROLL for (int v = 0; v < vectors; v++) {
+        steps[v] = step_by_magnitudes(measured[v]);
+        factors[v] = 1 / steps[v];
+        if (keys % 2 != 0) {
+            to[keys * STRIP_VECTORS + v] = vf_zero();
+        }
+    }
+    for (const vf *from = to; from < s->chunk + keys * STRIP_VECTORS;
+         from += (ptrdiff_t)2 * STRIP_VECTORS, to += STRIP_VECTORS) {
+        UNROLL for (int v = 0; v < vectors; v++) {
+            to[v] = vf_join_halves(from[v], from[STRIP_VECTORS + v], factors[v], factors[v]);
+        }
+    }
+}
+
+/* With `steps`, `first` and `keys` count pairs of rounded keys. */
+ALWAYS_INLINE void blend_chunk(strip *s, int64_t first, int64_t keys, const vf *decay,
+                               const vf *steps, int vectors) {
     const attention_head h = *s->h;
     const int height = tile_height(vectors);
     vf *to = s->sums;
@@ -192,33 +224,50 @@ ALWAYS_INLINE void blend_chunk(strip *s, int64_t first, int64_t keys, const vf *
             values[r] = h.v + first * h.v_pitch + column + r;
         }
         vf sums[TALLEST_TILE][STRIP_VECTORS];
-        multiply_tile(sums, values, h.v_pitch, s->chunk, keys, vectors);
+        multiply_tile(sums, values, h.v_pitch, s->chunk, keys, vectors, steps != NULL);
         UNROLL for (int r = 0; r < height; r++, to += STRIP_VECTORS) {
             UNROLL for (int v = 0; v < vectors; v++) {
-                to[v] = vf_fma(to[v], decay[v], sums[r][v]);
+                to[v] = vf_fma(to[v], decay[v],
+                               steps ? vf_from_int((vi)sums[r][v]) * steps[v] : sums[r][v]);
             }
         }
     }
 }
 
-ALWAYS_INLINE void attend_chunk_fixed(strip *s, int64_t first, int64_t keys, int vectors) {
-    vf decay[STRIP_VECTORS];
-    score_chunk(s, first, keys, vectors);
+ALWAYS_INLINE void attend_chunk_fixed(strip *s, int64_t first, int64_t keys, int vectors,
+                                      bool rounds) {
+    vf decay[STRIP_VECTORS], steps[STRIP_VECTORS];
+    score_chunk(s, first, keys, vectors, rounds);
     adjust_chunk(s, first, keys, vectors);
-    weigh_chunk(s, keys, decay, vectors);
-    blend_chunk(s, first, keys, decay, vectors);
+    if (rounds) {
+        magnitudes measured[STRIP_VECTORS] = {0};
+        weigh_chunk(s, keys, decay, vectors, s->v_steps + first, measured);
+        round_chunk(s, keys, measured, steps, vectors);
+        blend_chunk(s, first / 2, (keys + 1) / 2, decay, steps, vectors);
+    } else {
+        weigh_chunk(s, keys, decay, vectors, NULL, NULL);
+        blend_chunk(s, first, keys, decay, NULL, vectors);
+    }
+}
+
+ALWAYS_INLINE void attend_chunk_as(strip *s, int64_t first, int64_t keys, bool rounds) {
+    if (s->count > (STRIP_VECTORS - 1) * LANES) {
+        attend_chunk_fixed(s, first, keys, STRIP_VECTORS, rounds);
+    } else if (s->count > 2 * LANES) {
+        attend_chunk_fixed(s, first, keys, 3, rounds);
+    } else if (s->count > LANES) {
+        attend_chunk_fixed(s, first, keys, 2, rounds);
+    } else {
+        attend_chunk_fixed(s, first, keys, 1, rounds);
+    }
 }
 
 __attribute__((noinline)) static void attend_chunk(strip *s, int64_t first, int64_t keys) {
-    if (s->count > (STRIP_VECTORS - 1) * LANES) {
-        attend_chunk_fixed(s, first, keys, STRIP_VECTORS);
-    } else if (s->count > 2 * LANES) {
-        attend_chunk_fixed(s, first, keys, 3);
-    } else if (s->count > LANES) {
-        attend_chunk_fixed(s, first, keys, 2);
-    } else {
-        attend_chunk_fixed(s, first, keys, 1);
-    }
+    attend_chunk_as(s, first, keys, false);
+}
+
+__attribute__((noinline)) static void attend_rounded_chunk(strip *s, int64_t first, int64_t keys) {
+    attend_chunk_as(s, first, keys, true);
 }
 
 /* ---- Into the lanes, and out again ---- */
@@ -249,6 +298,9 @@ static void start_vector(strip *s, int v) {
         UNROLL_LANES for (int64_t r = 0; r < LANES; r++) {
             to[r * STRIP_VECTORS] = square[r];
         }
+    }
+    if (HAS_FAST_DOT2 && h.rounds) {
+        s->query_steps[v] = round_queries(s->queries + v, STRIP_VECTORS, h.depth);
     }
     for (int64_t i = 0; i < h.v_pitch; i++) {
         s->sums[i * STRIP_VECTORS + v] = vf_zero();
@@ -293,14 +345,16 @@ static uint64_t attend(const attention_head *h, const attention_row *rows, int c
         .queries = (vf *)space->queries,
         .chunk = (vf *)space->chunk,
         .sums = (vf *)space->sums,
+        .k_steps = space->k_steps,
+        .v_steps = space->v_steps,
     };
     for (int v = 0; v * LANES < count; v++) {
         start_vector(&s, v);
     }
     /* Chunks end at fixed keys, so that a query's bits do not depend on its neighbours. */
-    for (int64_t key = begin, next = 0; key < end; key = next) {
+    for (int64_t key = h->rounds ? begin - begin % 2 : begin, next = 0; key < end; key = next) {
         next = min_i64(round_up(key + 1, ATTENTION_CHUNK_KEYS), end);
-        attend_chunk(&s, key, next - key);
+        (HAS_FAST_DOT2 && h->rounds ? attend_rounded_chunk : attend_chunk)(&s, key, next - key);
     }
     uint64_t doubtful = 0;
     for (int v = 0; v * LANES < count; v++) {

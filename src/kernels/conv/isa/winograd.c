@@ -457,20 +457,6 @@ static int64_t suspects(const winograd_guard *g, int64_t *list) {
     return found;
 }
 
-static void add_shares(float *shares, const float *weights, int64_t count) {
-    vf energy = vf_zero();
-    for (int64_t i = 0; i < count; i += LANES) {
-        vf item = vf_load_n(weights + i, min_i64(LANES, count - i));
-        energy = vf_fma(item, item, energy);
-    }
-    float total = vf_sum(energy), scale = total == 0 ? 0 : total < INFINITY ? 1 / total : NAN;
-    for (int64_t i = 0; i < count; i += LANES) {
-        int64_t lanes = min_i64(LANES, count - i);
-        vf item = vf_load_n(weights + i, lanes);
-        vf_store_n(shares + i, vf_fma(item * scale, item, vf_load_n(shares + i, lanes)), lanes);
-    }
-}
-
 /* ---- The table ---- */
 
 /* Calls the copy of an inline function that is made for the scheme, its last argument. */
@@ -503,5 +489,4 @@ const winograd_kernels ISA_NAME(winograd_kernels) = {
     .input = input,
     .output = output,
     .suspects = suspects,
-    .add_shares = add_shares,
 };

@@ -1,20 +1,20 @@
 #include "kernels/matrix/format.h"
 
-#if defined(SPRAT_AVX512)
+#if defined(SPRAT_AVX512) || defined(SPRAT_AVX2)
 #include "kernels/matrix/isa/balance.h"
 #include "kernels/survey.h"
 
-bool may_balance(const gemm_request *r) {
+bool ISA_NAME(may_balance)(const gemm_request *r) {
     enum { LEAST_SIDE = 64, MOST_DEPTH = 1 << 24 };
     const gemm_weights *w = &r->weights;
     return is_plain_f32(r) && r->constant && w->depth >= LEAST_SIDE && w->depth <= MOST_DEPTH &&
            w->columns >= LEAST_SIDE && w->columns <= UINT32_MAX;
 }
 
-void make_room_for_tables(gemm_b *b, const gemm_weights *weights) {
+void ISA_NAME(make_room_for_tables)(gemm_b *b, const gemm_weights *weights) {
     int64_t vectors = ceil_div(weights->columns, LANES);
     int64_t tables = 1 + ceil_div(weights->depth, LANES) + 2 * vectors + ceil_div(vectors, LANES);
-    b->bytes += (size_t)tables * sizeof(vf);
+    b->bytes += (size_t)round_up(tables * (int64_t)sizeof(vf), CACHE_LINE);
 }
 
 /* One vector of a panel's columns. */
@@ -189,7 +189,7 @@ static bool scale_panels(const gemm_b *b, const balance_tables *tables) {
     return true;
 }
 
-bool balance(gemm_b *b, bool rounds) {
+bool ISA_NAME(balance)(gemm_b *b, bool rounds) {
     balance_tables tables = tables_of(b);
     bool suits = measure_panels(b, &tables, rounds) && scale_panels(b, &tables);
     b->format = suits ? b->format : &ISA_NAME(f32_format);

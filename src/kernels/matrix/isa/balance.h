@@ -1,5 +1,5 @@
 /* Balancing: scaling B by powers of two, along its depth and its columns, until its values are near
- * 1. Paired and 16-bit products need that, and give A the inverse. AVX-512 only. */
+ * 1. Paired and 16-bit products need that, and give A the inverse. */
 #pragma once
 
 #include "kernels/isa/streaming.h"
@@ -27,12 +27,12 @@ static inline balance_tables tables_of(const gemm_b *b) {
 }
 
 /* A format's `suits`, in part, and its `lay_out`. */
-bool may_balance(const gemm_request *request);
-void make_room_for_tables(gemm_b *b, const gemm_weights *weights);
+bool ISA_NAME(may_balance)(const gemm_request *request);
+void ISA_NAME(make_room_for_tables)(gemm_b *b, const gemm_weights *weights);
 
 /* Balances plain panels in place. If their values do not suit that, it leaves B in the plain format
  * and gives false. `rounds` says that the panels will be rounded rather than paired. */
-bool balance(gemm_b *b, bool rounds);
+bool ISA_NAME(balance)(gemm_b *b, bool rounds);
 
 /* The paired tile reads B so fast that a block of it has to stay in the first-level cache. Rows of
  * A lie in such blocks, at a pitch that the tile knows, which spares it address arithmetic. */
@@ -67,9 +67,13 @@ typedef struct row_measure {
 } row_measure;
 
 ALWAYS_INLINE void measure(row_measure *m, vf x) {
-    enum { LARGER_MAGNITUDE = 0x0B };
     m->energy = vf_fma(x, x, m->energy);
+#if defined(SPRAT_AVX512)
+    enum { LARGER_MAGNITUDE = 0x0B };
     m->peak = _mm512_range_ps(m->peak, x, LARGER_MAGNITUDE);
+#else
+    m->peak = vf_max(vf_abs(x), m->peak);
+#endif
 }
 
 /* to = from * scales. Two measures take turns, to halve the wait for their latency. */

@@ -1,38 +1,46 @@
 /* The format "int16": products on 16-bit integers, at twice the rate of floats. Each row of A and
  * each column of the balanced B is scaled to the greatest length at which no sum can overflow,
  * which leaves about eleven bits where bf16 has eight. A row of A that is not finite gives NaN. */
-#include "kernels/matrix/isa/f32.h"
+#include "kernels/matrix/isa/integers.h"
 
-#if defined(SPRAT_AVX512)
+#if HAS_FAST_DOT2
 #include <float.h>
 
-#include "kernels/matrix/isa/balance.h"
+#include "kernels/matrix/isa/int16.h"
 
+enum { NATIVE, EMULATED };
+
+/* Without VNNI, each product takes a register on its way to the sum. */
 #define MOST_VECTORS F32_VECTORS
-#define MOST_ROWS(vectors, variant) F32_ROWS(vectors)
+#define MOST_ROWS(vectors, variant) \
+    ((variant) == NATIVE ? F32_ROWS(vectors) : LANES == 8 ? 9 / ((vectors) < 2 ? 2 : (vectors)) : 0)
 #include "kernels/matrix/isa/tall_tile.h"
 
 enum { BLOCK_DEPTH = 8 * TILE_DEPTH }; /* sums of integers need no fresh start */
 
 /* ---- The tile, which takes each word as two integers ---- */
 
-/* In assembly, so that this file compiles for CPUs without VNNI, which never call it. */
-ALWAYS_INLINE vf multiply_add_pairs(const char *pair, vf b, vf sum) {
-    vi a = vi_splat_quad(pair);
-    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-    return sum;
+ALWAYS_INLINE vf multiply_add_native(const char *pair, vf b, vf sum) {
+    return vf_dot2(true, sum, (vf)vi_splat_quad(pair), b);
+}
+
+ALWAYS_INLINE vf multiply_add_emulated(const char *pair, vf b, vf sum) {
+    return vf_dot2(false, sum, (vf)vi_splat_quad(pair), b);
 }
 
 ALWAYS_INLINE void multiply_fixed(const tile *t, int rows, int vectors, int variant) {
-    (void)variant;
     vf sums[TILE_ROWS][TILE_VECTORS];
     accumulate(t, t->a.starts, t->prefetch, sums, rows, vectors, FLOAT_INPUT, load_vector,
-               multiply_add_pairs);
+               variant == NATIVE ? multiply_add_native : multiply_add_emulated);
     store_sums(t, sums, rows, vectors, add_integers);
 }
 
-static void multiply(const tile *t, int rows, int vectors) {
-    multiply_any(t, rows, vectors, 0);
+static void multiply_native(const tile *t, int rows, int vectors) {
+    multiply_any(t, rows, vectors, NATIVE);
+}
+
+static void multiply_emulated(const tile *t, int rows, int vectors) {
+    multiply_any(t, rows, vectors, EMULATED);
 }
 
 ALWAYS_INLINE vf true_sums(const void *scales, vf raw, int64_t row, int64_t column) {
@@ -42,7 +50,7 @@ ALWAYS_INLINE vf true_sums(const void *scales, vf raw, int64_t row, int64_t colu
 ALWAYS_INLINE void accumulate_tall(const tile *t, int64_t row, uintptr_t prefetch,
                                    vf sums[][TILE_VECTORS], int rows, int vectors) {
     accumulate(t, t->a.starts + row, prefetch, sums, rows, vectors, FLOAT_INPUT, load_vector,
-               multiply_add_pairs);
+               multiply_add_native);
     sum_scales scales = sum_scales_at(t, row);
     UNROLL for (int v = 0; v < vectors; v++) {
         UNROLL for (int r = 0; r < rows; r++) {
@@ -64,11 +72,8 @@ ALWAYS_INLINE vf step_for(vf energy, vf peak, int64_t depth) {
     float root = sqrtf((float)depth), longest = 46000 - root;
     vi lost = (energy > FLT_MAX) | (energy < 1e-30F);
     vf length = vf_select(lost, peak * (root / longest), vf_sqrt(energy) / longest);
-    return vf_max(vf_splat(1e-37F), vf_max(peak / 32700, length));
-}
-
-ALWAYS_INLINE __m512i rounded(vf x) {
-    return _mm512_cvt_roundps_epi32(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+    /* The sum of two elements fits, for the paired tile. */
+    return vf_max(vf_splat(1e-37F), vf_max(peak / 16350, length));
 }
 
 /* Each pair of rows becomes one, no later in memory than they were. */
@@ -90,76 +95,86 @@ static void round_panel(const gemm_b *b, int64_t column, float *to) {
         for (int64_t c = 0; c < pitch; c += LANES) {
             vf even = vf_load(from + c),
                odd = k + 1 < b->depth ? vf_load(from + pitch + c) : vf_zero();
-            vu low = (vu)rounded(even * factors[c / LANES]),
-               high = (vu)rounded(odd * factors[c / LANES]);
-            vf_store(to + c, (vf)((low & 0xFFFFU) | high << 16));
+            vf_store(to + c, vf_join_halves(even, odd, factors[c / LANES], factors[c / LANES]));
         }
     }
 }
 
-static void seal(gemm_b *b) {
+bool ISA_NAME(int16_round_weights)(gemm_b *b) {
     int64_t pairs = ceil_div(b->depth, 2);
-    if (balance(b, true)) {
-        for (int64_t column = 0; column < b->columns; column += b->panel) {
-            round_panel(b, column, (float *)b->data + column * pairs);
-        }
-        b->steps = pairs;
-        b->column_bytes = pairs * (int64_t)sizeof(float);
+    if (!ISA_NAME(balance)(b, true)) {
+        return false;
     }
+    for (int64_t column = 0; column < b->columns; column += b->panel) {
+        round_panel(b, column, (float *)b->data + column * pairs);
+    }
+    b->steps = pairs;
+    b->column_bytes = pairs * (int64_t)sizeof(float);
+    return true;
 }
 
-/* Gives the row's scale. `to` needs room for the row as floats, and one vector more. */
-static float round_row(const gemm_b *b, float *to, const row_list *from, int64_t r) {
-    row_measure m = gather_row(b, to, BALANCED_DEPTH, from, r, b->depth / from->segments);
-    vf step = step_for(vf_splat(vf_sum(m.energy)), vf_splat(vf_largest(m.peak)), b->depth);
+size_t ISA_NAME(int16_block_room)(const gemm_b *b) {
+    return (size_t)row_pitch_bytes((b->depth + (int64_t)2 * LANES) * (int64_t)sizeof(float));
+}
+
+float ISA_NAME(int16_round_row)(const band *d, float *to, int64_t block_pitch, const row_list *from,
+                                int64_t r) {
+    const gemm_b *b = &d->g->b;
+    float *row = (float *)d->block_room;
+    int64_t depth = b->depth;
+    row_measure m = gather_row(b, row, BALANCED_DEPTH, from, r,
+                               from->segments == 1 ? depth : depth / from->segments);
+    vf step = step_for(vf_splat(vf_sum(m.energy)), vf_splat(vf_largest(m.peak)), depth);
     vf factor = 1 / step;
-    const __m512i in_order = _mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7);
-    for (int64_t k = 0; k < b->depth; k += (int64_t)2 * LANES) {
-        int64_t left = b->depth - k;
-        bool whole = left >= (int64_t)2 * LANES;
-        vf low = whole ? vf_load(to + k) : vf_load_n(to + k, min_i64(left, LANES));
-        vf high =
-            whole ? vf_load(to + k + LANES) : vf_load_n(to + k + LANES, max_i64(left - LANES, 0));
-        __m512i words = _mm512_packs_epi32(rounded(low * factor), rounded(high * factor));
-        vf_store(to + k / 2, (vf)_mm512_permutexvar_epi64(in_order, words));
+    for (int64_t k = 0, in_block = 0; k < depth; k += (int64_t)2 * LANES, in_block += LANES) {
+        if (in_block == BALANCED_DEPTH) {
+            to += block_pitch;
+            in_block = 0;
+        }
+        bool whole = depth - k >= (int64_t)2 * LANES;
+        vf low = whole ? vf_load(row + k) : vf_load_n(row + k, min_i64(depth - k, LANES));
+        vf high = whole ? vf_load(row + k + LANES)
+                        : vf_load_n(row + k + LANES, max_i64(depth - k - LANES, 0));
+        vf_store(to + in_block, vi_pack_halves(vi_round(low * factor), vi_round(high * factor)));
     }
     return isfinite(step[0]) ? step[0] : NAN;
 }
 
-/* Each row is rounded in place, through the room of the rows after it. */
 static void round_rows(const band *d, int64_t first, int count, const row_list *from) {
-    const gemm_b *b = &d->g->b;
     for (int r = 0; r < count; r++) {
-        float *row = (float *)(d->room + (first + r) * row_pitch_bytes(b->column_bytes));
+        float *row = (float *)(d->room + (first + r) * row_pitch_bytes(d->g->b.column_bytes));
         d->a.starts[first + r] = row;
-        ((float *)d->row_terms)[first + r] = round_row(b, row, from, r);
+        ((float *)d->row_terms)[first + r] =
+            ISA_NAME(int16_round_row)(d, row, BALANCED_DEPTH, from, r);
     }
 }
 
 /* ---- The format ---- */
 
 static const tile_kernel *kernel(const gemm *g, int64_t column) {
-    static const tile_kernel pairs = {.most_rows = F32_MOST_ROWS,
-                                      .block_depth = BLOCK_DEPTH,
-                                      .prepare_rows = round_rows,
-                                      .multiply = multiply,
-                                      .multiply_tall = multiply_tall,
-                                      .tall_tails = TALL_TAILS,
-                                      .finish = finish};
+#define ON_ROUNDED_ROWS .block_depth = BLOCK_DEPTH, .prepare_rows = round_rows, .finish = finish
+    static const tile_kernel native = {ON_ROUNDED_ROWS, .most_rows = F32_MOST_ROWS,
+                                       .multiply = multiply_native, .multiply_tall = multiply_tall,
+                                       .tall_tails = TALL_TAILS};
+    static const tile_kernel emulated = {
+        ON_ROUNDED_ROWS,
+        .most_rows = {0, MOST_ROWS(1, EMULATED), MOST_ROWS(2, EMULATED), MOST_ROWS(3, EMULATED)},
+        .multiply = multiply_emulated};
     (void)g, (void)column;
-    return &pairs;
+    return has_native_dot4() ? &native : &emulated;
 }
 
-static bool suits(const gemm_request *r) {
-    return r->accuracy == GEMM_ROUNDED && cpu()->vnni && may_balance(r);
+static void seal(gemm_b *b) {
+    ISA_NAME(int16_round_weights)(b);
 }
 
 /* It is filled as plain floats, which sealing rounds in place. */
 const weight_format ISA_NAME(int16_format) = {
     .name = "int16",
     F32_PANELS,
-    .suits = suits,
-    .lay_out = make_room_for_tables,
+    .suits = suits_int16,
+    .lay_out = ISA_NAME(make_room_for_tables),
+    .block_room = ISA_NAME(int16_block_room),
     .fill = ISA_NAME(f32_fill),
     .seal = seal,
     .kernel = kernel,

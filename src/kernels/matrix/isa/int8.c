@@ -1,11 +1,10 @@
 /* The format "int8": unsigned bytes of A times signed bytes of B, four at a time. A step of a
  * column is one such quad. The sum of each column follows the panels. */
 #include "kernels/matrix/isa/epilogue.h"
-#include "kernels/matrix/isa/f32.h"
+#include "kernels/matrix/isa/integers.h"
 
 enum { NATIVE, EMULATED };
 enum {
-    QUAD = 4,
     MOST_VECTORS = VECTOR_REGISTERS / 8,
     NATIVE_ROWS = 6,
     EMULATED_ROWS = 4, /* widening the bytes takes registers */
@@ -27,46 +26,8 @@ static void lay_out(gemm_b *b, const gemm_weights *weights) {
     b->bytes += (size_t)round_up(weights->columns * (int64_t)sizeof(int32_t), CACHE_LINE);
 }
 
-static void fill_quad(uint8_t *to, const uint8_t *from, const gemm_weights *w, uint32_t flip) {
-    int64_t row_stride = w->row_stride, column_stride = w->column_stride, columns = w->columns;
-    for (int64_t n = 0; column_stride == 1 && n < columns; n += LANES) {
-        int64_t count = min_i64(LANES, columns - n);
-        vu quads = {0};
-        UNROLL for (int k = 0; k < QUAD; k++) {
-            quads |= (vu)vi_load_bytes(from + k * row_stride + n, count) << (8 * k);
-        }
-        vf_store_n(to + n * QUAD, (vf)(quads ^ flip), count);
-    }
-    for (int64_t n = 0; column_stride != 1 && n < columns; n++, from += column_stride) {
-        uint32_t quad = 0;
-        if (row_stride == 1) {
-            memcpy(&quad, from, QUAD);
-        } else {
-            UNROLL for (int k = 0; k < QUAD; k++) {
-                quad |= (uint32_t)from[k * row_stride] << (8 * k);
-            }
-        }
-        quad ^= flip;
-        memcpy(to + n * QUAD, &quad, QUAD);
-    }
-}
-
 static void fill(const gemm_b *b, int64_t row, int64_t column, const gemm_weights *part) {
-    uint32_t flip = part->type == SPRAT_U8 ? 0x80808080U : 0;
-    int64_t pitch = panel_pitch(b, column) * QUAD;
-    for (int64_t k = 0; k < part->depth;) {
-        const uint8_t *from = (const uint8_t *)part->data + k * part->row_stride;
-        uint8_t *to =
-            (uint8_t *)panel_data(b, column) + (row + k) / QUAD * pitch + (row + k) % QUAD;
-        bool whole = (row + k) % QUAD == 0 && k + QUAD <= part->depth;
-        if (whole) {
-            fill_quad(to, from, part, flip);
-        }
-        for (int64_t n = 0; !whole && n < part->columns; n++) {
-            to[n * QUAD] = (uint8_t)(from[n * part->column_stride] ^ flip);
-        }
-        k += whole ? QUAD : 1;
-    }
+    ISA_NAME(fill_quads)(b, row, column, part, part->type == SPRAT_U8);
 }
 
 static void sum_columns(gemm_b *b) {
@@ -105,11 +66,7 @@ static uint32_t flip_and_sum(uint8_t *row, int64_t depth, int flip) {
         vf_store(row + k, (vf)bytes);
         sums += (vu)vi_dot2((vs)((bytes & 0xFF) + (bytes >> 8)), (vs){0} + 1);
     }
-    uint32_t total = 0;
-    for (int lane = 0; lane < LANES; lane++) {
-        total += sums[lane];
-    }
-    return total;
+    return vu_sum(sums);
 }
 
 /* Makes each row one unsigned segment that may be read to the end of its last quad. */
@@ -276,7 +233,8 @@ static const tile_kernel *kernel(const gemm *g, int64_t column) {
 }
 
 static bool suits(const gemm_request *r) {
-    return (r->weights.type == SPRAT_I8 || r->weights.type == SPRAT_U8) && !r->weights.blocks.size;
+    return (r->weights.type == SPRAT_I8 || r->weights.type == SPRAT_U8) &&
+           !r->weights.blocks.size && !r->weights.rotated_bits;
 }
 
 const weight_format ISA_NAME(int8_format) = {

@@ -13,127 +13,10 @@
 #include "kernels/matrix/isa/epilogue.h"
 #include "kernels/tally.h"
 
-#define MOST_VECTORS F32_VECTORS
-#define MOST_ROWS(vectors, variant) ((vectors) == 3 ? 5 : TILE_ROWS)
-#include "kernels/matrix/isa/tile.h"
-
-/* ---- The tile ----
- *
- * All four floating-point pipes are busy only if the instructions come in this order, and with this
- * broadcast: the compiler's own choices cost up to a third of the speed. */
-
-ALWAYS_INLINE vf broadcast(const float *from) {
-    vf v;
-    __asm__ volatile("vpbroadcastd %1, %0" : "=v"(v) : "m"(*from));
-    return v;
-}
-
-ALWAYS_INLINE vf load(const float *from) {
-    vf v;
-    __asm__ volatile("vmovups %1, %0" : "=v"(v) : "m"(*(const __m512_u *)from));
-    return v;
-}
-
-ALWAYS_INLINE vf add(vf a, vf b) {
-    vf v;
-    __asm__ volatile("vaddps %2, %1, %0" : "=v"(v) : "v"(a), "v"(b));
-    return v;
-}
-
-ALWAYS_INLINE vf multiply_add(vf a, vf b, vf sum) {
-    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-    return sum;
-}
-
-ALWAYS_INLINE void add_triple(vf sums[][TILE_VECTORS], const float *a, const float *b, int rows,
-                              int vectors) {
-    vf weights[3][TILE_VECTORS];
-    UNROLL for (int j = 0; j < 3; j++) {
-        UNROLL for (int v = 0; v < vectors; v++) {
-            weights[j][v] = load(b + (ptrdiff_t)(j * vectors + v) * LANES);
-        }
-    }
-    UNROLL for (int r = 0; r < rows; r++, a += BALANCED_PITCH) {
-        vf a0 = broadcast(a), a1 = broadcast(a + 1), a2 = broadcast(a + 2);
-        UNROLL for (int v = 0; v < vectors; v++) {
-            vf left = add(a0, weights[1][v]), right = add(a1, weights[0][v]);
-            sums[r][v] = multiply_add(left, right, multiply_add(a2, weights[2][v], sums[r][v]));
-        }
-    }
-}
-
-ALWAYS_INLINE void fetch(uintptr_t address, bool once) {
-    if (once) {
-        prefetch_once(address);
-    } else {
-        prefetch_to_l2(address);
-    }
-}
-
-ALWAYS_INLINE const float *first_input(const tile *t) {
-    return (const float *)t->a.starts[0] + t->first_step;
-}
-
-/* If so, what the tile fetches need not stay in the caches. */
-ALWAYS_INLINE bool weights_pass_once(const band *d) {
-    return d->g->planned_rows < GEMM_MANY_ROWS && d->rows == d->g->rows;
-}
-
-/* Weights that pass once meet few tiles, so each triple has several lines to fetch. A loop over
- * those would show. */
-ALWAYS_INLINE void add_triples(const tile *t, vf sums[][TILE_VECTORS], int rows, int vectors,
-                               bool once) {
-    const float *a = first_input(t), *b = (const float *)t->b, *end = a + t->steps / 3 * 3;
-    uintptr_t prefetch = t->prefetch, step = 3 * t->prefetch_step;
-    const uintptr_t covered = once ? 3 * CACHE_LINE : CACHE_LINE;
-    for (; a < end; a += 3, b += (ptrdiff_t)3 * vectors * LANES, prefetch += step) {
-        UNROLL for (uintptr_t at = 0; at < covered; at += CACHE_LINE) {
-            fetch(prefetch + at, once);
-        }
-        if (__builtin_expect(step > covered, 0)) {
-            for (uintptr_t at = covered; at < step; at += CACHE_LINE) {
-                fetch(prefetch + at, once);
-            }
-        }
-        add_triple(sums, a, b, rows, vectors);
-    }
-}
-
-ALWAYS_INLINE void multiply_fixed(const tile *t, int rows, int vectors, int variant) {
-    (void)variant;
-    vf sums[TILE_ROWS][TILE_VECTORS];
-    clear_sums(sums, rows, vectors);
-    if (vectors == F32_VECTORS && 3 * t->prefetch_step > CACHE_LINE && weights_pass_once(t->band)) {
-        add_triples(t, sums, rows, vectors, true);
-    } else {
-        add_triples(t, sums, rows, vectors, false);
-    }
-    int64_t done = t->steps / 3 * 3;
-    const float *a = first_input(t) + done, *b = (const float *)t->b + done * vectors * LANES;
-    const float *end = a + t->steps % 3;
-    for (; a < end; a++, b += (ptrdiff_t)vectors * LANES) {
-        UNROLL for (int r = 0; r < rows; r++) {
-            vf x = vf_splat(a[(ptrdiff_t)r * BALANCED_PITCH]);
-            UNROLL for (int v = 0; v < vectors; v++) {
-                sums[r][v] = vf_fma(x, vf_load(b + (ptrdiff_t)v * LANES), sums[r][v]);
-            }
-        }
-    }
-    store_sums(t, sums, rows, vectors, add_floats);
-}
-
-static void multiply(const tile *t, int rows, int vectors) {
-    multiply_any(t, rows, vectors, 0);
-}
-
-/* Where step `k` lies in a balanced row. */
-static int64_t offset_in_row(const band *d, int64_t k) {
-    return k / BALANCED_DEPTH * d->rows * BALANCED_PITCH + k % BALANCED_DEPTH;
-}
-
-static void start_block(tile *t) {
-    t->first_step = offset_in_row(t->band, t->first_step);
-}
+#define PAIRED_ADD "vaddps"
+#define PAIRED_MULTIPLY_ADD "vfmadd231ps"
+#define PAIRED_ADD_SUMS add_floats
+#include "kernels/matrix/isa/paired_tile.h"
 
 /* ---- The rows of A ---- */
 
@@ -396,12 +279,9 @@ static void finish(const tile *t, int64_t first, const gemm_epilogue *e, const g
 /* ---- The format ---- */
 
 static const tile_kernel *kernel(const gemm *g, int64_t column) {
-#define ON_BALANCED_ROWS                                                           \
-    .block_depth = BALANCED_DEPTH, .needs_l1 = true, .prepare_rows = balance_rows, \
-    .start_block = start_block
-    static const tile_kernel paired = {
-        ON_BALANCED_ROWS, .most_rows = {0, MOST_ROWS(1, 0), MOST_ROWS(2, 0), MOST_ROWS(3, 0)},
-        .multiply = multiply, .finish = finish};
+#define ON_BALANCED_ROWS \
+    ON_ROWS_IN_BLOCKS, .block_depth = BALANCED_DEPTH, .prepare_rows = balance_rows
+    static const tile_kernel paired = {ON_BALANCED_ROWS, PAIRED_TILE, .finish = finish};
     static const tile_kernel unpaired = {ON_BALANCED_ROWS, .most_rows = F32_MOST_ROWS,
                                          .multiply = ISA_NAME(f32_multiply),
                                          .finish = finish_unpaired};
@@ -411,13 +291,13 @@ static const tile_kernel *kernel(const gemm *g, int64_t column) {
 static bool suits(const gemm_request *r) {
     /* Below these sizes, balancing the rows of A costs more than pairing saves. */
     enum { LEAST_DEPTH = 96, LEAST_WEIGHTS = 24 * 1024 };
-    bool pays = cpu()->separate_add_pipes || cpu_switch("paired") > 0;
-    return r->accuracy != GEMM_PLAIN && pays && may_balance(r) && r->weights.depth >= LEAST_DEPTH &&
+    return r->accuracy != GEMM_PLAIN && cpu_pairs_products() && ISA_NAME(may_balance)(r) &&
+           r->weights.depth >= LEAST_DEPTH &&
            r->weights.depth * r->weights.columns >= LEAST_WEIGHTS;
 }
 
 static void seal(gemm_b *b) {
-    balance(b, false);
+    ISA_NAME(balance)(b, false);
 }
 
 static bool unpack(const gemm_b *b, int64_t row, int64_t column, float *to) {
@@ -433,7 +313,7 @@ const weight_format ISA_NAME(paired_format) = {
     .name = "paired",
     F32_PANELS,
     .suits = suits,
-    .lay_out = make_room_for_tables,
+    .lay_out = ISA_NAME(make_room_for_tables),
     .fill = ISA_NAME(f32_fill),
     .seal = seal,
     .unpack = unpack,
