@@ -17,6 +17,7 @@ typedef struct slab {
 /* In front of every block. */
 typedef struct prefix {
     _Alignas(CACHE_LINE) slab *owner; /* NULL if the block is an allocation of its own */
+    size_t size, discarded;
 } prefix;
 
 static slab *open_slab;
@@ -30,7 +31,7 @@ static prefix *take_shared(size_t bytes) {
         *open_slab = (slab){sizeof(slab), 0};
     }
     prefix *p = (prefix *)((char *)open_slab + open_slab->used);
-    p->owner = open_slab;
+    *p = (prefix){.owner = open_slab, .size = bytes - sizeof *p};
     open_slab->used += bytes;
     open_slab->blocks++;
     return p;
@@ -45,15 +46,36 @@ void *slab_alloc(size_t size) {
     } else if (size < SIZE_MAX / 2) {
         p = mem_alloc_aligned(sizeof *p + size);
         if (p) {
-            p->owner = NULL;
+            *p = (prefix){.size = size};
         }
     }
     return p ? p + 1 : NULL;
 }
 
+void slab_shrink(void *block, size_t size) {
+    prefix *p = (prefix *)block - 1;
+    size = (size_t)round_up((int64_t)size, CACHE_LINE);
+    size_t spare = size < p->size ? p->size - size : 0;
+    p->size -= spare;
+    if (spare > 0 && !p->owner) {
+        p->discarded = spare;
+        mem_discard((char *)block + size, spare);
+    } else if (spare > 0) {
+        library_lock();
+        bool is_last = (char *)block + size + spare == (char *)p->owner + p->owner->used;
+        p->owner->used -= is_last ? spare : 0;
+        library_unlock();
+    }
+}
+
+size_t slab_size(const void *block) {
+    return ((const prefix *)block - 1)->size;
+}
+
 void slab_free(void *block) {
     prefix *p = block ? (prefix *)block - 1 : NULL;
     if (!p || !p->owner) {
+        mem_reclaim(p ? p->discarded : 0);
         mem_free(p);
         return;
     }

@@ -6,4 +6,9 @@
 
 /* Aligned to a cache line. NULL on failure. Safe from any thread. */
 void *slab_alloc(size_t size);
+
+/* Gives back what lies past the first `size` bytes, where it can. At most once for a block. */
+void slab_shrink(void *block, size_t size);
+size_t slab_size(const void *block);
+
 void slab_free(void *block);

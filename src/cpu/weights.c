@@ -47,13 +47,16 @@ static status build(void *context, void **form) {
         return fail_memory();
     }
     *w = (packed_weights){.source = *v, .count = count, .exact = count > 0 && is_whole_constant(v)};
+    size_t used = header;
     for (int64_t i = 0; i < count; i++) {
         w->matrices[i] = job->layout;
-        w->matrices[i].data = (char *)w + header + job->layout.bytes * (size_t)i;
+        w->matrices[i].data = (char *)w + used;
         weights.data = matrix_start(v, i);
         gemm_b_pack(&w->matrices[i], &weights);
         w->exact &= gemm_b_is_exact(&w->matrices[i]);
+        used += w->matrices[i].bytes;
     }
+    slab_shrink(w, used);
     return SPRAT_OK;
 }
 

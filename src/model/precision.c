@@ -11,6 +11,7 @@ enum {
     LEAST_INPUTS = 96,
     LEAST_OUTPUTS = 96,
     LEAST_PAIRED_INPUTS = 384,
+    LEAST_HALVED_WEIGHTS = 1 << 16,
     /* On maps this small, Winograd's algorithm waits for its larger weights. */
     SMALL_MAP = 100,
     INPUTS_OF_SMALL_MAPS = 512, /* where the map's size is not known */
@@ -47,12 +48,15 @@ bool layer_gains_from(const weight_layer *l, int bits) {
            l->outputs * l->taps >= LEAST_OUTPUTS && l->inputs >= ROTATION_BLOCK / 4;
 }
 
-/* A table is only read, so 8 bits would add error and no speed. */
+/* A table is only read, so 8 bits would add error and no speed. Small layers stay as they are, for
+ * the rewrites that need to see their weights, and Winograd's algorithm keeps f32 ones in any case.
+ */
 static int bits_for_int8(const weight_layer *l) {
-    if (l->kind == LAYER_TABLE) {
-        return 16;
+    if (l->kind != LAYER_TABLE && layer_gains_from(l, 8) && !layer_is_fragile(l)) {
+        return 8;
     }
-    return layer_gains_from(l, 8) && !layer_is_fragile(l) ? 8 : 0;
+    bool halves = l->weights->count >= LEAST_HALVED_WEIGHTS && !l->in_groups;
+    return halves && !gains_from_winograd(l) ? 16 : 0;
 }
 
 status round_to_int8(graph *g, thread_pool *pool) {

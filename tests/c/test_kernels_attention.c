@@ -109,7 +109,7 @@ static void test_attention_on_16_bits(void **state) {
     for (uint64_t seed = 0; seed < 300; seed++) {
         check_blocks(cpu()->isa, true, seed);
     }
-    assert_true((rounded_heads > 20) == gemm_gains_from(16));
+    assert_true((rounded_heads > 20) == (gemm_gains_from(16) && cpu()->vnni));
 }
 
 int main(void) {

@@ -36,7 +36,7 @@ static status plan(conv_layer *l, arena *memory) {
     return SPRAT_OK;
 }
 
-static void pack(const conv_layer *l, const void *source, void *packed) {
+static size_t pack(const conv_layer *l, const void *source, void *packed) {
     const float *weights = source;
     int64_t taps = conv_full_taps(l), channels = channels_of(l);
     for (int64_t tap = 0; tap < taps; tap++) {
@@ -48,6 +48,7 @@ static void pack(const conv_layer *l, const void *source, void *packed) {
             }
         }
     }
+    return l->packed_bytes;
 }
 
 static depthwise_run describe(const conv_job *job) {

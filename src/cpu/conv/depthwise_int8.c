@@ -27,7 +27,7 @@ static status plan(conv_layer *l, arena *memory) {
     return SPRAT_OK;
 }
 
-static void pack(const conv_layer *l, const void *weights, void *packed) {
+static size_t pack(const conv_layer *l, const void *weights, void *packed) {
     int32_t *rows = memset(packed, 0, l->packed_bytes);
     int32_t *sums = rows + window_tap_count(&l->window) * weight_pitch(l);
     int64_t taps = conv_full_taps(l);
@@ -40,6 +40,7 @@ static void pack(const conv_layer *l, const void *weights, void *packed) {
             sums[c] = (int32_t)((uint32_t)sums[c] + (uint32_t)weight);
         }
     }
+    return l->packed_bytes;
 }
 
 static void run_block(void *context, int64_t index, int worker) {

@@ -85,7 +85,7 @@ static status plan(conv_layer *l, arena *memory) {
     return SPRAT_OK;
 }
 
-static void pack(const conv_layer *l, const void *source, void *packed) {
+static size_t pack(const conv_layer *l, const void *source, void *packed) {
     const float *weights = source;
     const folded_plan *p = l->plan;
     const window_axis *down = &l->window.axes[0], *across = &l->window.axes[1];
@@ -99,6 +99,7 @@ static void pack(const conv_layer *l, const void *source, void *packed) {
                      weights + column, (int64_t[]){l->inputs * size, across->size, size}, NULL);
     }
     conv_winograd.pack(&p->signals, folded, (char *)packed + p->weights_bytes);
+    return l->packed_bytes;
 }
 
 /* Copies the rows from `top` on, with their padding, as [rows, channels, columns]. */

@@ -84,7 +84,7 @@ status conv_build_packed(void *context, void **form) {
     if (!*form) {
         return fail_memory();
     }
-    request->layer->method->pack(request->layer, request->weights, *form);
+    slab_shrink(*form, request->layer->method->pack(request->layer, request->weights, *form));
     return SPRAT_OK;
 }
 
@@ -104,7 +104,9 @@ static status find_packed(conv_layer *l, const view *weights) {
         key.size[i] = l->window.axes[i].size;
     }
     packing_request request = {l, weights->data};
-    return tensor_packed(weights->constant, how, &key, sizeof key, &request, &l->packed);
+    TRY(tensor_packed(weights->constant, how, &key, sizeof key, &request, &l->packed));
+    l->packed_bytes = slab_size(l->packed);
+    return SPRAT_OK;
 }
 
 int64_t conv_full_taps(const conv_layer *l) {

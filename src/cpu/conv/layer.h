@@ -52,7 +52,8 @@ typedef struct conv_method {
     bool needs_pixels;  /* else x may have any strides */
     bool reads_weights; /* as they are, while it runs */
     status (*plan)(conv_layer *l, arena *plan);
-    void (*pack)(const conv_layer *l, const void *weights, void *packed); /* optional */
+    /* Optional. Gives how many of `packed_bytes` it needed in the end. */
+    size_t (*pack)(const conv_layer *l, const void *weights, void *packed);
     void (*run)(const conv_job *job, thread_pool *pool);
     /* Optional: computes a band of the first axis of one image, of up to `most_rows`. */
     void (*run_rows)(const conv_job *job, int64_t image, interval rows, char *scratch);

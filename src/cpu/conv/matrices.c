@@ -17,7 +17,7 @@ size_t conv_matrices_bytes(const conv_layer *l) {
     return header_bytes(l) + (size_t)l->groups * conv_matrices_format(l).bytes;
 }
 
-void conv_matrices_pack(const conv_layer *l, const void *weights, void *packed) {
+size_t conv_matrices_pack(const conv_layer *l, const void *weights, void *packed) {
     conv_matrices *m = packed;
     m->type = l->weight_type;
     m->count = l->groups;
@@ -26,16 +26,19 @@ void conv_matrices_pack(const conv_layer *l, const void *weights, void *packed) 
     size_t group_bytes =
         (size_t)(l->outputs * l->inputs * conv_full_taps(l)) * dtype_size(l->weight_type);
     gemm_b format = conv_matrices_format(l);
+    size_t used = header_bytes(l);
     for (size_t group = 0; group < (size_t)l->groups; group++) {
         gemm_b *b = &m->groups[group];
         *b = format;
-        b->data = (char *)packed + header_bytes(l) + group * format.bytes;
+        b->data = (char *)packed + used;
         gemm_b_start(b);
         conv_fill(l, (const char *)weights + group * group_bytes, b, 1);
         gemm_b_seal(b);
         exact = exact && gemm_b_is_exact(b);
+        used += b->bytes;
     }
     m->source = exact ? (char *)weights : NULL;
+    return used;
 }
 
 static bool holds_all(const void *form) {

@@ -13,5 +13,5 @@ typedef struct conv_matrices {
 
 gemm_b conv_matrices_format(const conv_layer *l);
 size_t conv_matrices_bytes(const conv_layer *l);
-void conv_matrices_pack(const conv_layer *l, const void *weights, void *packed);
+size_t conv_matrices_pack(const conv_layer *l, const void *weights, void *packed);
 extern const packing conv_matrices_packing;

@@ -24,7 +24,7 @@ static status plan(conv_layer *l, arena *memory) {
 }
 
 /* [outputs, taps, inputs] */
-static void pack(const conv_layer *l, const void *source, void *packed) {
+static size_t pack(const conv_layer *l, const void *source, void *packed) {
     const float *weights = source;
     int64_t taps = conv_full_taps(l);
     for (int64_t tap = 0; tap < taps; tap++) {
@@ -36,6 +36,7 @@ static void pack(const conv_layer *l, const void *source, void *packed) {
             }
         }
     }
+    return l->packed_bytes;
 }
 
 static void compute_pixels(void *context, int64_t begin, int64_t end, int worker) {

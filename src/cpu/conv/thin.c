@@ -43,7 +43,7 @@ static status plan(conv_layer *l, arena *memory) {
 }
 
 /* [groups, vectors, rows, inputs, columns, lanes] */
-static void pack(const conv_layer *l, const void *source, void *packed) {
+static size_t pack(const conv_layer *l, const void *source, void *packed) {
     const float *weights = source;
     int64_t taps = conv_full_taps(l), width = lanes(), vectors = ceil_div(l->outputs, width);
     memset(packed, 0, l->packed_bytes);
@@ -59,6 +59,7 @@ static void pack(const conv_layer *l, const void *source, void *packed) {
             }
         }
     }
+    return l->packed_bytes;
 }
 
 /* Takes each vector of outputs through some rows. */

@@ -108,13 +108,13 @@ static void fill_slice(const conv_layer *l, const float *weights, const gemm_b *
     }
 }
 
-static void pack(const conv_layer *l, const void *source, void *packed) {
+static size_t pack(const conv_layer *l, const void *source, void *packed) {
     const float *weights = source;
     const transpose_plan *p = l->plan;
     int64_t taps = window_tap_count(&l->window);
     if (is_depthwise(l)) {
         KERNELS(copy_kernels)->transpose32(packed, l->groups, weights, taps, l->groups, taps);
-        return;
+        return l->packed_bytes;
     }
     gemm_b *b = packed;
     char *memory = (char *)packed + header_bytes(l);
@@ -128,6 +128,7 @@ static void pack(const conv_layer *l, const void *source, void *packed) {
             memory += b->bytes;
         }
     }
+    return l->packed_bytes;
 }
 
 /* ---- Running ---- */

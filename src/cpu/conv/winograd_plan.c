@@ -267,8 +267,9 @@ static void weigh_channels(const conv_layer *l, const float *weights, float *imp
     }
 }
 
-static void pack_slab(const conv_layer *l, const float *weights, int64_t slab, gemm_b *matrices,
-                      char *memory) {
+/* Gives the end of the matrices, which move together if sealing shrinks them. */
+static char *pack_slab(const conv_layer *l, const float *weights, int64_t slab, gemm_b *matrices,
+                       char *memory) {
     const winograd_plan *p = l->plan;
     winograd_shape s = winograd_shape_of(p->scheme);
     interval channels = winograd_slab(l, slab);
@@ -289,8 +290,12 @@ static void pack_slab(const conv_layer *l, const float *weights, int64_t slab, g
     KERNELS(winograd_kernels)
         ->weights(p->scheme, matrices->data, (int64_t)(bytes / sizeof(float)), floats);
     for (int64_t point = 0; point < p->points; point++) {
-        gemm_b_seal(&matrices[point]);
+        gemm_b *b = &matrices[point];
+        gemm_b_seal(b);
+        b->data = b->data == memory ? memory : memmove(memory, b->data, b->bytes);
+        memory += b->bytes;
     }
+    return memory;
 }
 
 static void pack_lean(const conv_layer *l, const float *weights, float *to) {
@@ -303,7 +308,7 @@ static void pack_lean(const conv_layer *l, const float *weights, float *to) {
     }
 }
 
-static void pack(const conv_layer *l, const void *source, void *packed) {
+static size_t pack(const conv_layer *l, const void *source, void *packed) {
     const float *weights = source;
     const winograd_plan *p = l->plan;
     winograd_weights *header = packed;
@@ -319,11 +324,11 @@ static void pack(const conv_layer *l, const void *source, void *packed) {
             pack_lean(l, weights, (float *)memory + group * winograd_lean_floats(l, l->outputs));
         }
         for (int64_t slab = 0; !p->lean && slab < p->slabs; slab++, matrices += p->points) {
-            pack_slab(l, weights, slab, matrices, memory);
-            memory += (size_t)p->points * slab_format(l, slab).bytes;
+            memory = pack_slab(l, weights, slab, matrices, memory);
         }
         weights += l->outputs * l->inputs * window_tap_count(&l->window);
     }
+    return p->lean ? l->packed_bytes : (size_t)(memory - (char *)packed);
 }
 
 const conv_method conv_winograd = {

@@ -25,7 +25,24 @@ static bool can_take_codes(const fused *f, const tensor *codes) {
            codes->count / codes->shape[0] <= MOST_DEPTH;
 }
 
-/* Weights that are not taken as codes are decoded once, by the folding that follows. */
+/* NULL where the folding that follows must decode them. */
+static value *emit_droppable_weights(builder *b, const node *decoder) {
+    const decode_weights_attrs *attrs = decoder->attrs;
+    tensor *codes = decoder->inputs[DECODE_CODES]->constant, *weights = NULL;
+    tensor *scales = decoder->inputs[DECODE_SCALES]->constant;
+    tensor *factors = decoder->inputs[DECODE_FACTORS]->constant;
+    if (attrs->bits != 16 || attrs->stages != 0 || !scales || !factors || codes->count == 0 ||
+        codes->count > b->graph->root->foldable_elements) {
+        return NULL;
+    }
+    b->graph->root->foldable_elements -= codes->count;
+    builder_check(b, decode_droppable_weights(codes, scales, factors, &weights));
+    value *result = b->status == SPRAT_OK ? emit_tensor(b, weights) : NULL;
+    tensor_release(weights);
+    return result;
+}
+
+/* Weights that are not taken as codes are decoded, and then packed as any others are. */
 static void take_codes(builder *b, node *n) {
     const node *decoder = value_from(n->inputs[1], &op_decode_weights);
     const tensor *codes = decoder ? decoder->inputs[DECODE_CODES]->constant : NULL;
@@ -44,6 +61,8 @@ static void take_codes(builder *b, node *n) {
         f.in[FUSED_GAINS] = decoder->inputs[DECODE_SCALES];
         f.in[FUSED_FACTORS] = decoder->inputs[DECODE_FACTORS];
     }
+    value *decoded = emit_droppable_weights(b, decoder);
+    f.in[FUSED_WEIGHTS] = decoded ? decoded : f.in[FUSED_WEIGHTS];
     builder_replace(b, n->outputs[0], emit_fused(b, &f));
 }
 

@@ -83,6 +83,9 @@ ALWAYS_INLINE vf reduce_tiny_rows(reduce_kind kind, const float *from, int64_t r
     return total;
 }
 
+/* So many elements are summed apart, or narrow vectors would add up more rounding errors. */
+enum { LONG_RUN = 32 * LANES };
+
 ALWAYS_INLINE void reduce_rows_by(reduce_kind kind, float *to, const float *from, int64_t rows,
                                   int64_t length) {
     if (length <= TINY_ROW) {
@@ -98,6 +101,13 @@ ALWAYS_INLINE void reduce_rows_by(reduce_kind kind, float *to, const float *from
     for (int64_t r = 0; r < rows; r++, from += length) {
         vf total = vf_keep_first(vf_load_n(from + whole, tail), tail, neutral(kind));
         int64_t i = 0;
+        for (; i + LONG_RUN <= whole; i += LONG_RUN) {
+            vf part = combine_four(kind, from + i, LANES, LANES);
+            for (int64_t k = 4 * LANES; k < LONG_RUN; k += 4 * LANES) {
+                part = combine(kind, part, combine_four(kind, from + i + k, LANES, LANES));
+            }
+            total = combine(kind, total, part);
+        }
         for (; i + 4 * LANES <= whole; i += 4 * LANES) {
             total = combine(kind, total, combine_four(kind, from + i, LANES, LANES));
         }

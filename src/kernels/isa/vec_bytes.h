@@ -98,7 +98,8 @@ ALWAYS_INLINE vi vi_dot2(vs a, vs b) {
  * needs cpu()->vnni, and is in assembly so that this compiles for CPUs without it. */
 ALWAYS_INLINE vf vf_dot2(bool native, vf sum, vf a, vf b) {
     if (!native) {
-        return (vf)((vu)sum + (vu)vi_dot2((vs)a, (vs)b));
+        __asm__("vpaddd %1, %0, %0" : "+v"(sum) : "v"(vi_dot2((vs)a, (vs)b)));
+        return sum;
     }
 #if defined(SPRAT_AVX512)
     __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));

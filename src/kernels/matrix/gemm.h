@@ -97,7 +97,8 @@ bool gemm_b_holds(const gemm_b *b, const gemm_weights *weights);
 void gemm_b_pack(gemm_b *b, const gemm_weights *weights);
 
 /* The same in parts: start, fill every part, and seal. A part begins at `row` of the panel at
- * `column`. Sealing may change the format, where the values need another. */
+ * `column`. Sealing may change the format, where the values need another, and may lower
+ * `bytes`. */
 void gemm_b_start(const gemm_b *b);
 void gemm_b_fill(const gemm_b *b, int64_t row, int64_t column, const gemm_weights *part);
 void gemm_b_seal(gemm_b *b);

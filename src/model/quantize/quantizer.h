@@ -26,6 +26,8 @@ typedef struct sample {
     const sprat_tensor *inputs;
     sprat_tensor *expected;
     bool held_out;
+    size_t index; /* in the order that they were given */
+    double error; /* with the fewest bits */
 } sample;
 
 typedef struct quantizer {

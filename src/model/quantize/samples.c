@@ -79,6 +79,9 @@ status list_samples(quantizer *q, port_list ports, const sprat_tensor *given, si
         TRY(c.piece_rows ? add_pieces(q, ports, inputs, c)
                          : list_push(&q->samples, (sample){.inputs = inputs}));
     }
+    for (size_t i = 0; i < q->samples.count; i++) {
+        q->samples.items[i].index = i;
+    }
     size_t every = (size_t)clamp_i64((int64_t)q->samples.count, 2, HELD_OUT_EVERY);
     for (size_t i = every - 1; i < q->samples.count; i += every) {
         q->samples.items[i].held_out = true;

@@ -108,7 +108,6 @@ static void take_steps(const search *s, size_t count) {
 static status price_steps(search *s) {
     quantizer *q = s->q;
     take_steps(s, 0);
-    s->steps.count = 0;
     for (size_t i = 0; i < q->layers.count; i++) {
         TRY(show_progress(q, "trying each layer", i, q->layers.count));
         probe p;
@@ -160,19 +159,35 @@ static status check_held_out(const quantizer *q, choice *c) {
     return measure_samples(q, c->model, true, INFINITY, &c->held_out_error);
 }
 
-/* A wide tolerance needs no search. Layers in subgraphs must first show that they run. */
+static int compare_samples(const void *first, const void *second) {
+    const sample *a = first, *b = second;
+    return a->error != b->error ? (a->error > b->error ? -1 : 1) : (a->index > b->index ? 1 : -1);
+}
+
+/* A wide tolerance needs no search, but layers in subgraphs must first show that they run. This
+ * also puts the samples that suffer most first, where they decide the probes and end trials early.
+ */
 static status try_narrowest(search *s, choice *best, bool *fits) {
     quantizer *q = s->q;
+    *fits = true;
     for (size_t i = 0; i < q->layers.count; i++) {
-        if (q->layers.items[i].in_subgraph) {
-            return SPRAT_OK;
+        layer *l = &q->layers.items[i];
+        *fits &= !l->in_subgraph;
+        for (form f = FORM_16; f < FORM_COUNT; f++) {
+            l->form = l->allows[f] ? f : l->form;
         }
-        TRY(add_steps(s, &q->layers.items[i], (probe){0}));
     }
-    TRY(show_progress(q, "trying the fewest bits", 0, 1));
-    TRY(try_steps(s, s->steps.count, MARGIN * q->options.tolerance, best, fits));
+    TRY(make_trial(q, &best->model));
+    for (size_t i = 0; i < q->samples.count; i++) {
+        TRY(show_progress(q, "trying the fewest bits", i, q->samples.count));
+        sample *one = &q->samples.items[i];
+        TRY(one->held_out ? SPRAT_OK : measure_sample(best->model, one, NULL, &one->error));
+        best->error = fmax(best->error, one->error);
+    }
+    qsort(q->samples.items, q->samples.count, sizeof(sample), compare_samples);
+    *fits &= best->error <= MARGIN * q->options.tolerance;
     TRY(*fits ? check_held_out(q, best) : SPRAT_OK);
-    *fits = *fits && best->held_out_error <= q->options.tolerance;
+    *fits &= best->held_out_error <= q->options.tolerance;
     return SPRAT_OK;
 }
 

@@ -1,5 +1,6 @@
 #include "ops/quant/decode_weights.h"
 
+#include "base/memory.h"
 #include "kernels/rotation.h"
 
 static status check_vector(const fact *vector, dim count, const char *name) {
@@ -93,3 +94,63 @@ const op op_decode_weights = {
     .prepare = prepare,
     .run = run,
 };
+
+/* ---- Weights that need not be kept ---- */
+
+typedef struct weight_recipe {
+    tensor *codes, *scales, *factors;
+    float *weights;
+} weight_recipe;
+
+static void follow_recipe(const void *form) {
+    const weight_recipe *r = form;
+    const int16_t *codes = r->codes->data;
+    const float *scales = r->scales->data, *factors = r->factors->data;
+    int64_t inputs = r->codes->shape[1], depth = r->codes->count / r->codes->shape[0];
+    int64_t taps = depth / inputs;
+    for (int64_t output = 0; output < r->codes->shape[0]; output++, codes += depth) {
+        float *to = r->weights + output * depth;
+        for (int64_t tap = 0; tap < taps; tap++) {
+            for (int64_t k = 0; k < inputs; k++) {
+                to[k * taps + tap] = (float)codes[k * taps + tap] * factors[k] * scales[output];
+            }
+        }
+    }
+}
+
+static status keep_recipe(void *context, void **form) {
+    weight_recipe *r = *form = mem_alloc(sizeof *r);
+    if (!r) {
+        return fail_memory();
+    }
+    *r = *(const weight_recipe *)context;
+    tensor_retain(r->codes);
+    tensor_retain(r->scales);
+    tensor_retain(r->factors);
+    return SPRAT_OK;
+}
+
+static void free_recipe(void *form) {
+    weight_recipe *r = form;
+    tensor_release(r->codes);
+    tensor_release(r->scales);
+    tensor_release(r->factors);
+    mem_free(r);
+}
+
+static bool always_holds_all(const void *form) {
+    (void)form;
+    return true;
+}
+
+status decode_droppable_weights(tensor *codes, tensor *scales, tensor *factors, tensor **result) {
+    static const packing how = {.build = keep_recipe,
+                                .destroy = free_recipe,
+                                .holds_all = always_holds_all,
+                                .restore = follow_recipe};
+    TRY(tensor_create(SPRAT_F32, codes->rank, codes->shape, result));
+    weight_recipe recipe = {
+        .codes = codes, .scales = scales, .factors = factors, .weights = (*result)->data};
+    follow_recipe(&recipe);
+    return tensor_packed(*result, &how, NULL, 0, &recipe, &(const void *){NULL});
+}

@@ -16,3 +16,7 @@ typedef struct decode_weights_attrs {
     int bits;   /* 7 or 8 for int8 codes, and 16 for int16 */
     int stages; /* of the rotation */
 } decode_weights_attrs;
+
+/* Decodes constant 16-bit weights without a rotation. The result keeps the three inputs, so that it
+ * can drop its own elements while nothing reads them. Release it, after a failure too. */
+status decode_droppable_weights(tensor *codes, tensor *scales, tensor *factors, tensor **result);

@@ -82,24 +82,31 @@ typedef struct rounding_job {
     int64_t worker_floats;
 } rounding_job;
 
-/* `row` is [taps, inputs], and `rotated` is room for that with the rotation's slack. */
-static void round_output(const rounding_job *j, int64_t output, float *row, float *rotated) {
+/* Fast algorithms step aside where weights are zero, so rounding must not add zeros. */
+static int16_t keep_nonzero(float code, float weight) {
+    return (int16_t)(code == 0 && weight != 0 ? copysignf(1, weight) : code);
+}
+
+/* `weights` is [taps, inputs], and `row` is room for that with the rotation's slack. */
+static void round_output(const rounding_job *j, int64_t output, float *weights, float *row) {
     const weight_layer *l = j->layer;
     const rotation_kernels *kernels = KERNELS(rotation_kernels);
+    const float *factors = j->rotation.factors;
     int64_t inputs = l->inputs, taps = l->taps;
     int bits = j->result->bits;
-    for (int64_t tap = 0; j->rotation.factors && tap < taps; tap++) {
-        kernels->rotate(rotated + tap * inputs, row + tap * inputs, &j->rotation);
+    for (int64_t tap = 0; factors && tap < taps; tap++) {
+        kernels->rotate(row + tap * inputs, weights + tap * inputs, &j->rotation);
     }
-    row = j->rotation.factors ? rotated : row;
+    row = factors ? row : weights;
     ((float *)j->result->scales->data)[output] =
         kernels->round_numbers(row, inputs * taps, (float)((1 << (bits - 1)) - 1));
-    for (int64_t tap = 0; tap < taps; tap++, row += inputs) {
+    for (int64_t tap = 0; tap < taps; tap++, row += inputs, weights += inputs) {
         int64_t first = output * inputs * taps + tap;
         int16_t *halves = (int16_t *)j->result->codes->data + (bits == 16 ? first : 0);
         int8_t *bytes = (int8_t *)j->result->codes->data + first;
         for (int64_t k = 0; bits == 16 && k < inputs; k++) {
-            halves[k * taps] = (int16_t)row[k];
+            halves[k * taps] =
+                factors ? keep_nonzero(row[k], weights[k] * factors[k]) : (int16_t)row[k];
         }
         for (int64_t k = 0; bits != 16 && k < inputs; k++) {
             bytes[k * taps] = (int8_t)row[k];

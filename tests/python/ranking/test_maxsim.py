@@ -80,8 +80,8 @@ def hard_cases(rng):
     steps = np.zeros((64, 128), "f")
     steps[:, 0] = 127
     steps[2:, 1:] = -100
-    steps[0, 1:] = 10.49
-    steps[1, 1:] = np.where(np.arange(127) < 124, 10.51, 9.51)
+    steps[0, 1:] = 10.5 - 2**-7
+    steps[1, 1:] = np.where(np.arange(127) < 124, 10.5, 9.5) + 2**-7
     yield "adverse rounding of vectors", signs, steps * signs[0]
     yield (
         "adverse rounding of queries",

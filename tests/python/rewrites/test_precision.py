@@ -136,15 +136,23 @@ def test_a_layer_that_would_lose_much_stays_wider():
 
 
 @needs("int8")
-def test_the_fp32_weights_are_not_kept():
-    model, x = product(1024, 1024), np.ones((50, 1024), np.float32)
+@pytest.mark.parametrize(("bits", "most_bytes"), [(8, 1.2), (16, 4.2)])
+def test_the_fp32_weights_are_not_kept(bits, most_bytes):
+    model, x = product(2048, 2560), np.ones((50, 2048), np.float32)
     before = sprat.memory_used()
-    loaded = load(model, "int8", threads=1)
+    if bits == 8:
+        loaded = load(model, "int8", threads=1)
+    else:
+        loaded = sprat.quantize(load(model, threads=1), [x], bits=16, verbose=False)
     loaded.run(x)
     loaded.trim()
-    assert sprat.memory_used() - before < 0.4 * 4 * 1024 * 1024
+    assert sprat.memory_used() - before < most_bytes * 2048 * 2560
+
+
+@needs("int8")
+def test_weights_that_are_gone_cannot_be_selected():
     with pytest.raises(sprat.Error, match="'w' is not kept"):
-        loaded.select(["w"])
+        load(product(), "int8").select(["w"])
 
 
 @needs("int8")

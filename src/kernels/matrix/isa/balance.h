@@ -18,7 +18,7 @@ typedef struct balance_tables {
 
 static inline balance_tables tables_of(const gemm_b *b) {
     int64_t width = (b->columns + LANES - 1) & -LANES, depth = (b->depth + LANES - 1) & -LANES;
-    float *start = (float *)b->data + b->depth * width, *by_column = start + LANES + depth;
+    float *start = (float *)b->data + b->steps * width, *by_column = start + LANES + depth;
     return (balance_tables){.exact = (bool *)start,
                             .depth_scales = start + LANES,
                             .column_scales = by_column,

@@ -5,6 +5,7 @@
 
 #if HAS_FAST_DOT2
 #include <float.h>
+#include <string.h>
 
 #include "kernels/matrix/isa/int16.h"
 
@@ -108,7 +109,11 @@ bool ISA_NAME(int16_round_weights)(gemm_b *b) {
     for (int64_t column = 0; column < b->columns; column += b->panel) {
         round_panel(b, column, (float *)b->data + column * pairs);
     }
+    char *tables = (char *)tables_of(b).exact;
+    size_t table_bytes = b->bytes - (size_t)(tables - (char *)b->data);
     b->steps = pairs;
+    char *end = (char *)memmove(tables_of(b).exact, tables, table_bytes) + table_bytes;
+    b->bytes = (size_t)round_up(end - (char *)b->data, CACHE_LINE);
     b->column_bytes = pairs * (int64_t)sizeof(float);
     return true;
 }
