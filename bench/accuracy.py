@@ -53,7 +53,6 @@ def report(name: str, case: str) -> None:
     results = (
         model.run(feeds),
         engines.onnxruntime(path, threads=1).run(feeds),
-        sprat.load(path, precision="fast").run(feeds),
     )
     errors = [max(distance(result[key], exact[key]) for key in exact) for result in results]
     steps = model.profile(feeds)
@@ -64,7 +63,7 @@ def report(name: str, case: str) -> None:
 
 
 if __name__ == "__main__":
-    print('| model | sprat | ONNX Runtime | `precision="fast"` | work done again |')
-    print("|---|---|---|---|---|")
+    print('| model | sprat | ONNX Runtime | work done again |')
+    print("|---|---|---|---|")
     for subject in sys.argv[1:] or SUBJECTS:
         report(*subject.split("."))

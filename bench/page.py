@@ -1,4 +1,4 @@
-"""Rewrites the tables and the chart of docs/performance.md: python -m bench.page RESULTS.json ...
+"""Rewrites the tables and the charts of the manual: python -m bench.page RESULTS.json ...
 
 A later file's rows replace an earlier one's.
 """
@@ -10,7 +10,7 @@ import sys
 from html import escape
 from pathlib import Path
 
-from bench import report
+from bench import precision_page, report
 from bench.measure import Result
 from bench.row import families
 
@@ -32,7 +32,7 @@ TITLES = {
     "programs": "Programs written for ONNX Runtime",
     "footprint": "Loading and memory",
     "nnef": "NNEF",
-    "fast": '`precision="fast"`',
+    "precision": '`precision="int8"`, beside every [other precision](precision.md)',
 }
 
 Results = dict[tuple[str, int], Result]
@@ -47,7 +47,7 @@ def read(paths: list[str]) -> tuple[dict[str, str], Results]:
         machine |= saved["machine"]
         for item in saved["rows"]:
             results[item["name"], item["threads"]] = Result(
-                rows[item["name"]], item["threads"], figures=item["figures"]
+                rows[item["name"]], item["threads"], figures=item["figures"], distances=item["errors"]
             )
     return machine, results
 
@@ -120,12 +120,17 @@ def chart(results: Results) -> str:
     return "\n".join([opening, *parts, "</svg>", ""])
 
 
+def rewrite(page: Path, content: str) -> None:
+    block = f"{START}\n{content}\n{END}"
+    page.write_text(re.sub(f"{START}.*{END}", lambda _: block, page.read_text(), flags=re.DOTALL))
+
+
 def main(paths: list[str]) -> None:
     machine, results = read(paths)
-    page = DOCS / "performance.md"
-    block = f"{START}\n{tables(machine, results)}\n{END}"
-    page.write_text(re.sub(f"{START}.*{END}", lambda _: block, page.read_text(), flags=re.DOTALL))
+    rewrite(DOCS / "performance.md", tables(machine, results))
     (DOCS / "speed.svg").write_text(chart(results))
+    rewrite(DOCS / "precision.md", precision_page.tables(results))
+    (DOCS / "precision.svg").write_text(precision_page.chart(results))
 
 
 if __name__ == "__main__":

@@ -39,7 +39,8 @@ def four_bit(path: Path, source: str) -> Cases:
 
 
 def dynamic_int8(path: Path, source: str) -> Cases:
-    quantization.quantize_dynamic(zoo.model(source), path)
+    # ONNX Runtime's dynamically quantised convolutions are slower than its fp32 ones.
+    quantization.quantize_dynamic(zoo.model(source), path, ["MatMul", "Gemm", "Gather"])
     return zoo.cases(source)
 
 

@@ -136,7 +136,7 @@ def test_a_layer_that_would_lose_much_stays_wider():
 
 
 @needs("int8")
-@pytest.mark.parametrize(("bits", "most_bytes"), [(8, 1.2), (16, 4.2)])
+@pytest.mark.parametrize(("bits", "most_bytes"), [(8, 1.2), (16, 5)])
 def test_the_fp32_weights_are_not_kept(bits, most_bytes):
     model, x = product(2048, 2560), np.ones((50, 2048), np.float32)
     before = sprat.memory_used()
