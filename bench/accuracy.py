@@ -63,7 +63,7 @@ def report(name: str, case: str) -> None:
 
 
 if __name__ == "__main__":
-    print('| model | sprat | ONNX Runtime | work done again |')
+    print("| model | sprat | ONNX Runtime | work done again |")
     print("|---|---|---|---|")
     for subject in sys.argv[1:] or SUBJECTS:
         report(*subject.split("."))

@@ -47,7 +47,10 @@ def read(paths: list[str]) -> tuple[dict[str, str], Results]:
         machine |= saved["machine"]
         for item in saved["rows"]:
             results[item["name"], item["threads"]] = Result(
-                rows[item["name"]], item["threads"], figures=item["figures"], distances=item["errors"]
+                rows[item["name"]],
+                item["threads"],
+                figures=item["figures"],
+                distances=item["errors"],
             )
     return machine, results
 

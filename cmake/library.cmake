@@ -63,8 +63,11 @@ endif()
 
 # The vector kernels keep their speed; the rest gives way to size.
 if(SPRAT_MINIMAL)
-  target_compile_options(sprat_common PRIVATE -Os)
-  target_compile_options(sprat_portable PRIVATE -Os)
+  include(CheckCCompilerFlag)
+  check_c_compiler_flag(-Oz has_oz) # GCC has it from version 12
+  foreach(objects sprat_common sprat_portable)
+    target_compile_options(${objects} PRIVATE $<IF:$<BOOL:${has_oz}>,-Oz,-Os>)
+  endforeach()
 endif()
 
 # The static library is one object whose inner names are local, so that none can clash with a

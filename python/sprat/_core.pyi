@@ -47,7 +47,14 @@ def expression_compile(
 ) -> tuple[object, str]: ...
 def expression_evaluate(expression: object, inputs: _Named, timeout: float | None, /) -> object: ...
 def profile_load(
-    source: bytes, is_path: bool, name: str | None, threads: int, plain: bool, folder: bytes, precision: int, /
+    source: bytes,
+    is_path: bool,
+    name: str | None,
+    threads: int,
+    plain: bool,
+    folder: bytes,
+    precision: int,
+    /,
 ) -> tuple[object, list[tuple[str, str | None]]]: ...
 def profile_rank(
     profile: object, query: _Named, columns: _Named, top: int, timeout: float | None, /

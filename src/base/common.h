@@ -7,7 +7,12 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, format_index + 1)))
+
+#if defined(__OPTIMIZE_SIZE__) /* a minimal build, apart from its vector kernels */
+#define ALWAYS_INLINE static inline
+#else
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
+#endif
 
 /* An invariant of our own code, never a check of input. Only sanitised builds evaluate it. */
 #ifdef SPRAT_ASSERTS

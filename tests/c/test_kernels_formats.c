@@ -225,7 +225,7 @@ static void check_epilogue(const problem *p, const gemm_b *b, unsigned parts, ui
 /* The formats that need more than the instruction set. */
 static bool is_expected_here(const char *name) {
     isa set = cpu()->isa;
-    bool pairs = cpu()->separate_add_pipes || cpu_switch("paired") > 0;
+    bool pairs = cpu_switch("paired") ? cpu_switch("paired") > 0 : cpu()->separate_add_pipes;
     bool pairs_integers = set == ISA_AVX512 && pairs && cpu()->vnni;
     bool gains_from_16 = set == ISA_AVX2 || (set == ISA_AVX512 && cpu()->vnni);
     return cpu_switch(name) < 0            ? false

@@ -11,7 +11,7 @@ typedef uint8_t vb __attribute__((vector_size(BYTE_LANES)));
 /* `vectors` vectors of one output, each with `lanes` channels. */
 ALWAYS_INLINE void pool_vectors(const pooling_run *r, float *y, const float *x, int vectors,
                                 int64_t lanes, bool max) {
-    vf total[BLOCK];
+    vf total[BLOCK] = {0};
 #pragma GCC unroll 4
     for (int v = 0; v < vectors; v++) {
         total[v] = vf_splat(max ? -INFINITY : 0.0F);

@@ -42,7 +42,16 @@ def snippets(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", ["python.md", "onnxruntime.md", "streaming.md", "nnef.md", "ranking.md", "../README.md"]
+    "page",
+    [
+        "python.md",
+        "onnxruntime.md",
+        "streaming.md",
+        "nnef.md",
+        "ranking.md",
+        "precision.md",
+        "../README.md",
+    ],
 )
 def test_python(page):
     subprocess.run([sys.executable, "-c", snippets(page, "python")], check=True)
@@ -75,7 +84,7 @@ def test_classical_ml(monkeypatch):
     assert len(Path("scores.csv").read_text().splitlines()) == 1001
 
 
-@pytest.mark.parametrize("page", ["command-line.md", "ranking.md", "nnef.md"])
+@pytest.mark.parametrize("page", ["command-line.md", "ranking.md", "nnef.md", "precision.md"])
 def test_shell(page, monkeypatch):
     monkeypatch.setenv("PATH", str(COMMAND.parent), prepend=os.pathsep)
     script = snippets(page, "sh")

@@ -3,11 +3,13 @@
 import numpy as np
 import onnx
 import pytest
+from scipy.linalg import block_diag, hadamard
 
 import sprat
 import sprat.onnxruntime
 from command import call_json
 from helpers import make_model, node, normal, relative_error, run_onnxruntime
+from nnef_files import dat, write_folder
 from precision_models import WIDTH, encoder, load, needs, product, sentences, weights
 
 # The errors of one layer lie between these. The lower one shows that it was rounded at all.
@@ -163,6 +165,26 @@ def test_a_saved_model_has_the_same_results(tmp_path):
     again = sprat.load(tmp_path / "small.tar", precision="int8")
     np.testing.assert_array_equal(again.run(sentences(2))["y"], model.run(sentences(2))["y"])
     assert sprat.load(tmp_path / "small.tar").precision == "int8"
+
+
+@pytest.mark.parametrize(("bits", "most"), [(7, 63), (8, 127)])
+def test_stored_codes_mean_what_the_manual_says(bits, most, tmp_path):
+    rng, blocks = np.random.default_rng(1), [128, 128, 128, 64, 32, 16, 4, 4]
+    codes = rng.integers(-most, most + 1, (WIDTH, sum(blocks)), np.int8)
+    scales, factors = (rng.uniform(1, 2, count).astype(np.float32) for count in codes.shape)
+    body = f"""x = external<scalar>(shape = [50, {sum(blocks)}]);
+        c = variable<integer>(label = 'c', shape = {list(codes.shape)});
+        s = variable<scalar>(label = 's', shape = [{WIDTH}]);
+        f = variable<scalar>(label = 'f', shape = [{sum(blocks)}]);
+        w = sprat_decode_weights(c, s, f, bits = {bits}, stages = 127);
+        y = matmul(x, w, transposeB = true);"""
+    text = f"version 1.0; extension sprat_core 1; graph g(x) -> (y) {{ {body} }}"
+    files = {"graph.nnef": text, "c.dat": dat(codes), "s.dat": dat(scales), "f.dat": dat(factors)}
+    write_folder(tmp_path, files)
+    x = normal(rng, 50, sum(blocks))
+    expected = x @ (codes @ block_diag(*map(hadamard, blocks)) * factors * scales[:, None]).T
+    assert relative_error(sprat.load(tmp_path, plain=True).run(x)["y"], expected) < 1e-5
+    assert relative_error(sprat.load(tmp_path).run(x)["y"], expected) < ERRORS["int8"][1]
 
 
 @both
