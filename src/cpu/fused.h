@@ -37,8 +37,8 @@ typedef struct fusion {
     bool unwanted_unread; /* rows that are not wanted may be left unset, rather than zero */
     dtype to;             /* of an integer product: f32, or the type of its codes */
     /* 16 if f32 operands may be rounded to that. 7 or 8 for the codes of op_decode_weights, whose
-     * scales are the first gains, and which come with the stages of their rotation. Else 0. */
-    int bits, stages;
+     * scales are the first gains. Else 0. */
+    int bits;
 } fusion;
 
 static inline int fusion_rotated_bits(const fusion *f) {

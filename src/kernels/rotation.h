@@ -18,17 +18,15 @@ enum {
 typedef struct rotation {
     const float *factors;
     int64_t channels;
-    /* Each set bit is a distance at which channels of one block are added and subtracted. */
-    int stages;
 } rotation;
 
 /* How many channels are mixed with this one. The transform, done twice, multiplies by that. */
-static inline int64_t rotation_size_at(const rotation *r, int64_t channel) {
+static inline int64_t rotation_size_at(int64_t channels, int64_t channel) {
     int64_t block = ROTATION_BLOCK;
-    while (block > ROTATION_UNIT && round_up(channel + 1, block) > r->channels) {
+    while (block > ROTATION_UNIT && round_up(channel + 1, block) > channels) {
         block = block == 16 ? ROTATION_UNIT : block / 2;
     }
-    return (int64_t)1 << __builtin_popcountll((uint64_t)(r->stages & (block - 1)));
+    return block;
 }
 
 /* What follows the bytes of a rounded row. */

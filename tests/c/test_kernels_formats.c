@@ -99,9 +99,9 @@ static void make_weights(problem *p, uint64_t *seed) {
 
 /* What the weights multiply is then the rotated rows. The factors keep their lengths. */
 static void rotate_rows(problem *p, uint64_t *seed) {
-    p->rotation = (rotation){.factors = p->scales, .channels = p->k, .stages = ROTATION_BLOCK - 1};
+    p->rotation = (rotation){.factors = p->scales, .channels = p->k};
     for (int64_t k = 0; k < p->k; k++) {
-        p->scales[k] = random_float(seed) / sqrtf((float)rotation_size_at(&p->rotation, k));
+        p->scales[k] = random_float(seed) / sqrtf((float)rotation_size_at(p->k, k));
     }
     for (int64_t row = 0; row < p->m; row++) {
         rotate_by_definition(p->a + row * p->k, (float *)p->stored_a + row * p->k, &p->rotation);

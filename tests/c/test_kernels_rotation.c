@@ -27,8 +27,7 @@ static void test_every_length_is_rotated_and_rounded(void **state) {
     uint64_t seed = 1;
     for (int64_t channels = ROTATION_UNIT; channels <= MOST_CHANNELS; channels += ROTATION_UNIT) {
         float *x = random_floats(&seed, channels), *factors = random_floats(&seed, channels);
-        int stages = channels % 3 ? ROTATION_BLOCK - 1 : (int)(random_bits(&seed) % ROTATION_BLOCK);
-        rotation r = {.factors = factors, .channels = channels, .stages = stages};
+        rotation r = {.factors = factors, .channels = channels};
         double expected[MOST_CHANNELS], peak = 0;
         float rotated[MOST_CHANNELS + ROTATION_SLACK];
         rotate_by_definition(expected, x, &r);
@@ -53,7 +52,7 @@ static void test_a_row_that_is_not_finite_has_no_step(void **state) {
         int64_t channels = ROTATION_UNIT * random_between(&seed, 1, MOST_CHANNELS / ROTATION_UNIT);
         float *x = random_floats(&seed, channels), *factors = random_floats(&seed, channels);
         x[random_between(&seed, 0, channels - 1)] = trial % 2 ? NAN : -INFINITY;
-        rotation r = {.factors = factors, .channels = channels, .stages = ROTATION_BLOCK - 1};
+        rotation r = {.factors = factors, .channels = channels};
         assert_true(isnan(round_one(x, &r).terms.step));
         mem_free(x);
         mem_free(factors);

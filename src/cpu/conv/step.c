@@ -57,9 +57,8 @@ status conv_prepare_step(step *s, const fused_step *f, const conv_layer *layer, 
     s->weights = (byte_range){.data = l->packed, .bytes = l->packed_bytes};
     s->overwritable = residual && l->method == &conv_direct ? 1U << FUSED_RESIDUAL : 0;
     s->scratch_bytes = p->zeros_bytes + conv_layer_scratch_bytes(l);
-    p->job = (conv_job){.layer = l,
-                        .epilogue = fused_epilogue(s, f),
-                        .rotation = {.channels = l->inputs, .stages = l->fusion.stages}};
+    p->job = (conv_job){
+        .layer = l, .epilogue = fused_epilogue(s, f), .rotation = {.channels = l->inputs}};
     p->job.epilogue.residual_pitch = l->residual_pitch;
     return SPRAT_OK;
 }

@@ -31,7 +31,7 @@ static value *emit_droppable_weights(builder *b, const node *decoder) {
     tensor *codes = decoder->inputs[DECODE_CODES]->constant, *weights = NULL;
     tensor *scales = decoder->inputs[DECODE_SCALES]->constant;
     tensor *factors = decoder->inputs[DECODE_FACTORS]->constant;
-    if (attrs->bits != 16 || attrs->stages != 0 || !scales || !factors || codes->count == 0 ||
+    if (attrs->bits != 16 || !scales || !factors || codes->count == 0 ||
         codes->count > b->graph->root->foldable_elements) {
         return NULL;
     }
@@ -56,7 +56,6 @@ static void take_codes(builder *b, node *n) {
         bool pairs = attrs->bits == 7 && codes->count == codes->shape[0] * codes->shape[1] &&
                      has_7_bits(codes);
         f.attrs.fusion.bits = pairs ? 7 : 8;
-        f.attrs.fusion.stages = attrs->stages;
         f.in[FUSED_WEIGHTS] = decoder->inputs[DECODE_CODES];
         f.in[FUSED_GAINS] = decoder->inputs[DECODE_SCALES];
         f.in[FUSED_FACTORS] = decoder->inputs[DECODE_FACTORS];

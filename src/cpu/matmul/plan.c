@@ -327,7 +327,7 @@ static status plan_tiles(matmul_plan *p, step *s) {
     p->first = (gemm){.rows = p->rows,
                       .a = {.pitch = p->strides[LEFT].row, .step = p->strides[LEFT].column},
                       .b = p->b,
-                      .rotation = {.channels = p->depth, .stages = p->fused.attrs.fusion.stages},
+                      .rotation = {.channels = p->depth},
                       .out_pitch = p->strides[RESULT].row,
                       .epilogue = fused_epilogue(s, &p->fused),
                       .planned_rows = p->rows};

@@ -54,7 +54,7 @@ enum { TINY_ROW = 4 };
 
 ALWAYS_INLINE vf load_column(const float *from, int64_t pitch, int64_t rows) {
 #if defined(SPRAT_AVX512)
-    vi wanted = (vi){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * (int32_t)pitch;
+    vi wanted = vi_lane_numbers() * (int32_t)pitch;
     int64_t span = (rows - 1) * pitch + 1;
     vf parts[TINY_ROW];
 #pragma GCC unroll 4

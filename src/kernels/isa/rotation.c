@@ -9,27 +9,23 @@ enum { BLOCK_VECTORS = ROTATION_BLOCK / LANES, QUAD = 4 };
 /* ---- Rotating ---- */
 
 ALWAYS_INLINE vf mix_lanes(vf x, int distance) {
-    static const int32_t lanes[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    vf signs = vf_select((vi_load(lanes) & distance) != 0, vf_splat(-1), vf_splat(1));
+    vf signs = vf_select((vi_lane_numbers() & distance) != 0, vf_splat(-1), vf_splat(1));
     return vf_fma(x, signs, vf_exchange(x, distance));
 }
 
-ALWAYS_INLINE void mix_vectors(vf *x, int vectors, int stages) {
-    UNROLL for (int distance = 1; distance < LANES; distance *= 2) {
-        if (stages & distance) {
-            UNROLL for (int v = 0; v < vectors; v++) {
-                x[v] = mix_lanes(x[v], distance);
-            }
+/* Mixes each run of `size` channels, in one vector or in several. */
+ALWAYS_INLINE void mix_vectors(vf *x, int vectors, int size) {
+    UNROLL for (int stage = 0; stage < __builtin_ctz((unsigned)(size / vectors)); stage++) {
+        UNROLL for (int v = 0; v < vectors; v++) {
+            x[v] = mix_lanes(x[v], 1 << stage);
         }
     }
-    UNROLL for (int apart = 1; apart < vectors; apart *= 2) {
-        if (stages & apart * LANES) {
-            UNROLL for (int pair = 0; pair < vectors / 2; pair++) {
-                int v = pair / apart * 2 * apart + pair % apart;
-                vf first = x[v], second = x[v + apart];
-                x[v] = first + second;
-                x[v + apart] = first - second;
-            }
+    UNROLL for (int stage = 0; stage < __builtin_ctz((unsigned)vectors); stage++) {
+        UNROLL for (int pair = 0; pair < vectors / 2; pair++) {
+            int apart = 1 << stage, v = pair / apart * 2 * apart + pair % apart;
+            vf first = x[v], second = x[v + apart];
+            x[v] = first + second;
+            x[v + apart] = first - second;
         }
     }
 }
@@ -43,7 +39,7 @@ ALWAYS_INLINE vf rotate_blocks(float *to, const float *from, rotation r, int siz
         UNROLL for (int64_t v = 0; v < vectors; v++) {
             x[v] = vf_load(from + k + v * LANES) * vf_load(r.factors + k + v * LANES);
         }
-        mix_vectors(x, vectors, r.stages);
+        mix_vectors(x, vectors, size);
         UNROLL for (int64_t v = 0; v < vectors; v++) {
             vf_store(to + k + v * LANES, x[v]);
             peaks[v % 2] = vf_raise_peak(peaks[v % 2], x[v]);
@@ -64,7 +60,7 @@ static vf rotate_row(float *to, const float *from, const rotation *given) {
     for (; done < r.channels; done += LANES) {
         int64_t lanes = min_i64(r.channels - done, LANES);
         vf x = vf_load_n(from + done, lanes) * vf_load_n(r.factors + done, lanes);
-        mix_vectors(&x, 1, r.stages & (ROTATION_UNIT - 1));
+        mix_vectors(&x, 1, ROTATION_UNIT);
         vf_store(to + done, x);
         peak = vf_raise_peak(peak, x);
     }

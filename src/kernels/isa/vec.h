@@ -83,6 +83,11 @@ ALWAYS_INLINE vi vi_from_float(vf v) {
 #include "kernels/isa/vec_portable.h"
 #endif
 
+ALWAYS_INLINE vi vi_lane_numbers(void) {
+    static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (vi)vf_load(numbers);
+}
+
 /* The sum of the lanes. It wraps. */
 ALWAYS_INLINE uint32_t vu_sum(vu v) {
 #pragma GCC unroll 4

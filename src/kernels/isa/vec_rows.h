@@ -40,6 +40,5 @@ ALWAYS_INLINE vf vf_maximum(vf a, vf b) {
 
 /* The first `count` lanes of `v`, and `rest` in the others. */
 ALWAYS_INLINE vf vf_keep_first(vf v, int64_t count, float rest) {
-    static const int32_t lanes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return vf_select((vi)vf_load(lanes) < (int32_t)count, v, vf_splat(rest));
+    return vf_select(vi_lane_numbers() < (int32_t)count, v, vf_splat(rest));
 }

@@ -19,9 +19,6 @@ static status infer(inference *c) {
     if (!are_bytes && !(attrs->bits == 16 && codes->type == SPRAT_I16)) {
         return fail(SPRAT_ERROR_MODEL, "it takes int8 codes of 7 or 8 bits, or int16 codes of 16");
     }
-    if (attrs->stages < 0 || attrs->stages >= ROTATION_BLOCK) {
-        return fail(SPRAT_ERROR_MODEL, "the stages must be from 0 to %d", ROTATION_BLOCK - 1);
-    }
     if (codes->rank == RANK_UNKNOWN) {
         return SPRAT_OK;
     }
@@ -54,9 +51,7 @@ static void decode_outputs(void *context, int64_t begin, int64_t end, int worker
     const view *codes = &s->in[DECODE_CODES];
     const float *scales = s->in[DECODE_SCALES].data, *factors = s->in[DECODE_FACTORS].data;
     int64_t inputs = codes->shape[1], taps = view_span(codes, 2, codes->rank);
-    rotation transform = {.factors = s->scratch,
-                          .channels = inputs,
-                          .stages = ((const decode_weights_attrs *)s->attrs)->stages};
+    rotation transform = {.factors = s->scratch, .channels = inputs};
     float *row = (float *)s->scratch + (1 + worker) * row_floats(s), *weights = s->out->data;
     for (int64_t i = begin * taps; i < end * taps; i++) {
         int64_t output = i / taps, first = output * inputs * taps + i % taps;
@@ -64,7 +59,9 @@ static void decode_outputs(void *context, int64_t begin, int64_t end, int worker
             row[k] = codes->type == SPRAT_I8 ? (float)((const int8_t *)codes->data)[at]
                                              : (float)((const int16_t *)codes->data)[at];
         }
-        KERNELS(rotation_kernels)->rotate(row, row, &transform);
+        if (codes->type == SPRAT_I8) {
+            KERNELS(rotation_kernels)->rotate(row, row, &transform);
+        }
         for (int64_t k = 0; k < inputs; k++) {
             weights[first + k * taps] = row[k] * factors[k] * scales[output];
         }
@@ -87,9 +84,7 @@ const op op_decode_weights = {
     .max_inputs = 3,
     .outputs = 1,
     .attrs_size = sizeof(decode_weights_attrs),
-    .fields = (const field[]){FIELD(decode_weights_attrs, bits),
-                              FIELD(decode_weights_attrs, stages),
-                              {0}},
+    .fields = (const field[]){FIELD(decode_weights_attrs, bits), {0}},
     .infer = infer,
     .prepare = prepare,
     .run = run,

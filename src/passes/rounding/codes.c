@@ -10,7 +10,6 @@
 
 enum {
     GROUP = 16, /* outputs that are read together, since they may lie side by side */
-    ALL_STAGES = ROTATION_BLOCK - 1,
     BLOCK = 32, /* weights that share a scale, at 4 bits */
 };
 
@@ -61,11 +60,10 @@ static float random_sign(int64_t input) {
 
 /* An input with small weights tends to be loud, so the two meet half way. `inverses` are the
  * factors of the weights. */
-static status choose_factors(const weight_layer *l, int stages, float *factors, float *inverses) {
+static status choose_factors(const weight_layer *l, int bits, float *factors, float *inverses) {
     TRY(weigh_inputs(l, factors));
-    rotation r = {.channels = l->inputs, .stages = stages};
     for (int64_t k = 0; k < l->inputs; k++) {
-        float size = (float)rotation_size_at(&r, k);
+        float size = bits == 16 ? 1.0F : (float)rotation_size_at(l->inputs, k);
         factors[k] = random_sign(k) * sqrtf(fmaxf(factors[k], 1e-12F) / size);
         inverses[k] = 1 / (factors[k] * size);
     }
@@ -95,7 +93,12 @@ static void round_output(const rounding_job *j, int64_t output, float *weights, 
     int64_t inputs = l->inputs, taps = l->taps;
     int bits = j->result->bits;
     for (int64_t tap = 0; factors && tap < taps; tap++) {
-        kernels->rotate(row + tap * inputs, weights + tap * inputs, &j->rotation);
+        if (bits < 16) {
+            kernels->rotate(row + tap * inputs, weights + tap * inputs, &j->rotation);
+        }
+        for (int64_t k = 0; bits == 16 && k < inputs; k++) {
+            row[tap * inputs + k] = weights[tap * inputs + k] * factors[k];
+        }
     }
     row = factors ? row : weights;
     ((float *)j->result->scales->data)[output] =
@@ -190,7 +193,7 @@ static status create_tensors(const weight_layer *l, rounded_weights *r) {
 }
 
 status round_weights(const weight_layer *l, int bits, thread_pool *pool, rounded_weights *result) {
-    *result = (rounded_weights){.bits = bits, .stages = bits == 16 ? 0 : ALL_STAGES};
+    *result = (rounded_weights){.bits = bits};
     TRY(create_tensors(l, result));
     rounding_job j = {
         .layer = l, .result = result, .worker_floats = (GROUP + 1) * depth_of(l) + ROTATION_SLACK};
@@ -202,9 +205,8 @@ status round_weights(const weight_layer *l, int bits, thread_pool *pool, rounded
     j.scratch = inverses + l->inputs;
     status made = SPRAT_OK;
     if (result->factors) {
-        made = choose_factors(l, result->stages, result->factors->data, inverses);
-        j.rotation =
-            (rotation){.factors = inverses, .channels = l->inputs, .stages = result->stages};
+        made = choose_factors(l, bits, result->factors->data, inverses);
+        j.rotation = (rotation){.factors = inverses, .channels = l->inputs};
     }
     if (made == SPRAT_OK) {
         pool_long_ranges(pool, ceil_div(l->outputs, GROUP), (int64_t)8 * GROUP * depth_of(l),

@@ -161,7 +161,7 @@ status layer_take_weights(const weight_layer *l, const rounded_weights *rounded)
     } else if (rounded->bits == 4) {
         replace_result(&b, n, emit_block_product(&b, l, codes, scales));
     } else {
-        decode_weights_attrs attrs = {.bits = rounded->bits, .stages = rounded->stages};
+        decode_weights_attrs attrs = {.bits = rounded->bits};
         value *weights = emit(&b, &op_decode_weights, &attrs,
                               INPUTS(codes, scales, emit_tensor(&b, rounded->factors)));
         bool swaps = l->kind == LAYER_PRODUCT && !((const matmul_attrs *)n->attrs)->transpose_b;

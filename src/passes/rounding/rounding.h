@@ -30,7 +30,7 @@ bool layer_takes_bits(const weight_layer *layer, int bits);
 bool layer_is_fragile(const weight_layer *layer);
 
 typedef struct rounded_weights {
-    int bits, stages;
+    int bits;
     tensor *codes, *scales, *factors; /* tables and 4 bits have no factors */
 } rounded_weights;
 

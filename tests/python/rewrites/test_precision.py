@@ -176,7 +176,7 @@ def test_stored_codes_mean_what_the_manual_says(bits, most, tmp_path):
         c = variable<integer>(label = 'c', shape = {list(codes.shape)});
         s = variable<scalar>(label = 's', shape = [{WIDTH}]);
         f = variable<scalar>(label = 'f', shape = [{sum(blocks)}]);
-        w = sprat_decode_weights(c, s, f, bits = {bits}, stages = 127);
+        w = sprat_decode_weights(c, s, f, bits = {bits});
         y = matmul(x, w, transposeB = true);"""
     text = f"version 1.0; extension sprat_core 1; graph g(x) -> (y) {{ {body} }}"
     files = {"graph.nnef": text, "c.dat": dat(codes), "s.dat": dat(scales), "f.dat": dat(factors)}

@@ -37,8 +37,7 @@ typedef struct strip {
 
 /* Whether each lane of the vector at `key` lies in the span. */
 ALWAYS_INLINE vi within(const attention_span *span, int64_t key) {
-    static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    vi lanes = (vi)vf_load(numbers);
+    vi lanes = vi_lane_numbers();
     return (lanes >= (int32_t)clamp_i64(span->begin - key, 0, LANES)) &
            (lanes < (int32_t)clamp_i64(span->end - key, 0, LANES));
 }

@@ -62,7 +62,7 @@ ALWAYS_INLINE vf centred_code(int bits, vi words, int k) {
     int mask = (1 << bits) - 1, middle = 1 << (bits - 1);
 #if defined(SPRAT_AVX512)
     if (bits <= 4) {
-        vi codes = (vi){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} & mask;
+        vi codes = vi_lane_numbers() & mask;
         return _mm512_permutexvar_ps((__m512i)shifted, vf_from_int(codes - middle));
     }
 #endif

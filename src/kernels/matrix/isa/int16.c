@@ -118,19 +118,22 @@ bool ISA_NAME(int16_round_weights)(gemm_b *b) {
     return true;
 }
 
-size_t ISA_NAME(int16_block_room)(const gemm_b *b) {
-    return (size_t)row_pitch_bytes((b->depth + (int64_t)2 * LANES) * (int64_t)sizeof(float));
+static int64_t gathered_pitch(const gemm_b *b) {
+    return round_up(b->depth, (int64_t)2 * LANES);
 }
 
-float ISA_NAME(int16_round_row)(const band *d, float *to, int64_t block_pitch, const row_list *from,
-                                int64_t r) {
-    const gemm_b *b = &d->g->b;
-    float *row = (float *)d->block_room;
-    int64_t depth = b->depth;
-    row_measure m = gather_row(b, row, BALANCED_DEPTH, from, r,
-                               from->segments == 1 ? depth : depth / from->segments);
-    vf step = step_for(vf_splat(vf_sum(m.energy)), vf_splat(vf_largest(m.peak)), depth);
-    vf factor = 1 / step;
+/* Short rows are measured together, since one alone would mostly wait for its root. */
+static int64_t rows_together(const gemm_b *b) {
+    enum { MOST_FLOATS = 2048 };
+    return clamp_i64(MOST_FLOATS / gathered_pitch(b), 1, LANES);
+}
+
+size_t ISA_NAME(int16_block_room)(const gemm_b *b) {
+    return (size_t)row_pitch_bytes(rows_together(b) * gathered_pitch(b) * (int64_t)sizeof(float));
+}
+
+ALWAYS_INLINE void round_row(float *to, int64_t block_pitch, const float *row, int64_t depth,
+                             float factor) {
     for (int64_t k = 0, in_block = 0; k < depth; k += (int64_t)2 * LANES, in_block += LANES) {
         if (in_block == BALANCED_DEPTH) {
             to += block_pitch;
@@ -142,16 +145,38 @@ float ISA_NAME(int16_round_row)(const band *d, float *to, int64_t block_pitch, c
                         : vf_load_n(row + k + LANES, max_i64(depth - k - LANES, 0));
         vf_store(to + in_block, vi_pack_halves(vi_round(low * factor), vi_round(high * factor)));
     }
-    return isfinite(step[0]) ? step[0] : NAN;
+}
+
+void ISA_NAME(int16_round_rows)(const band *d, int64_t first, int count, const row_list *from,
+                                int64_t row_pitch, int64_t block_pitch) {
+    const gemm_b *b = &d->g->b;
+    float *gathered = (float *)d->block_room;
+    int64_t depth = b->depth, pitch = gathered_pitch(b), together = rows_together(b);
+    int64_t segment_depth = from->segments == 1 ? depth : depth / from->segments;
+    for (int64_t done = 0; done < count; done += together) {
+        int64_t rows = min_i64(count - done, together);
+        vf energies = vf_zero(), peaks = vf_zero();
+        for (int64_t r = 0; r < rows; r++) {
+            row_measure m =
+                gather_row(b, gathered + r * pitch, BALANCED_DEPTH, from, done + r, segment_depth);
+            vi lane = vi_lane_numbers() == (int32_t)r;
+            energies = vf_select(lane, vf_splat(vf_sum(m.energy)), energies);
+            peaks = vf_select(lane, vf_splat(vf_largest(m.peak)), peaks);
+        }
+        vf steps = step_for(energies, peaks, depth), factors = 1 / steps;
+        steps = vf_fma(steps, vf_zero(), steps); /* infinity becomes NaN */
+        vf_store_n((float *)d->row_terms + first + done, steps, rows);
+        for (int64_t r = 0; r < rows; r++) {
+            float *to = (float *)d->room + (first + done + r) * row_pitch;
+            d->a.starts[first + done + r] = to;
+            round_row(to, block_pitch, gathered + r * pitch, depth, factors[r]);
+        }
+    }
 }
 
 static void round_rows(const band *d, int64_t first, int count, const row_list *from) {
-    for (int r = 0; r < count; r++) {
-        float *row = (float *)(d->room + (first + r) * row_pitch_bytes(d->g->b.column_bytes));
-        d->a.starts[first + r] = row;
-        ((float *)d->row_terms)[first + r] =
-            ISA_NAME(int16_round_row)(d, row, BALANCED_DEPTH, from, r);
-    }
+    int64_t pitch = row_pitch_bytes(d->g->b.column_bytes) / (int64_t)sizeof(float);
+    ISA_NAME(int16_round_rows)(d, first, count, from, pitch, BALANCED_DEPTH);
 }
 
 /* ---- The format ---- */

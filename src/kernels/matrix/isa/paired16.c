@@ -14,10 +14,7 @@ ALWAYS_INLINE vf add_row_terms(vf sum, vf firsts, vf seconds, vf others) {
 }
 
 static void round_rows(const band *d, int64_t first, int count, const row_list *from) {
-    for (int r = 0; r < count; r++) {
-        ((float *)d->row_terms)[first + r] = ISA_NAME(int16_round_row)(
-            d, paired_row(d, first + r), d->rows * BALANCED_PITCH, from, r);
-    }
+    ISA_NAME(int16_round_rows)(d, first, count, from, BALANCED_PITCH, d->rows * BALANCED_PITCH);
     correct_rows(d, first, count);
 }
 
