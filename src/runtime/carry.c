@@ -73,9 +73,10 @@ status carry_stage_copy(carry *c, const view *v) {
 void carry_commit(carry *c, int64_t frames) {
     ASSERT(c->staged.type != SPRAT_NONE && (frames < 0 || frames <= c->staged.shape[c->axis]));
     c->value_room = c->staged_room;
-    c->value = frames < 0
-                   ? c->staged
-                   : view_slice(&c->staged, c->axis, c->staged.shape[c->axis] - frames, frames);
+    c->value = c->staged;
+    if (frames >= 0) {
+        view_narrow(&c->value, c->axis, c->staged.shape[c->axis] - frames, frames);
+    }
 }
 
 void carry_mark(carry *c) {

@@ -84,11 +84,15 @@ view view_permute(const view *v, const int *order) {
     return permuted;
 }
 
-view view_slice(const view *v, int axis, int64_t start, int64_t count) {
+void view_narrow(view *v, int axis, int64_t start, int64_t count) {
     ASSERT(axis >= 0 && axis < v->rank && count >= 0);
+    v->shape[axis] = count;
+    v->data = (char *)v->data + start * v->strides[axis] * (int64_t)dtype_size(v->type);
+}
+
+view view_slice(const view *v, int axis, int64_t start, int64_t count) {
     view part = *v;
-    part.shape[axis] = count;
-    part.data = (char *)v->data + start * v->strides[axis] * (int64_t)dtype_size(v->type);
+    view_narrow(&part, axis, start, count);
     return part;
 }
 

@@ -51,6 +51,7 @@ view view_permute(const view *v, const int *order);
 
 /* `count` positions of one axis, from `start` on. */
 view view_slice(const view *v, int axis, int64_t start, int64_t count);
+void view_narrow(view *v, int axis, int64_t start, int64_t count); /* the same, in place */
 
 bool view_same_shape(const view *a, const view *b);
 

@@ -2,12 +2,11 @@
 
 #include <math.h>
 
-#include <math.h>
-
 #include "kernels/isa/vec.h"
 
 /* Integers below this count as short. Trained weights in bf16 span more bits. */
 #define SHORT_INTEGER 1024.0F
+#define LEAST_F16 0x1p-24F
 /* A weight this much smaller than its column's largest is at risk from the others' rounding. */
 #define SMALL_SHARE (1.0F / 256)
 
@@ -31,17 +30,50 @@ ALWAYS_INLINE vf lowest_bit(vf magnitude) {
     return vf_select((bits << 9) == 0, magnitude, magnitude - (vf)(bits & (bits - 1)));
 }
 
-/* Only the lanes of `counted` are counted, so the others may repeat weights. */
-ALWAYS_INLINE void add_weights(lane_statistics *t, vf x, vi counted) {
-    vf magnitude = vf_abs(x);
-    vi zero = (vi)magnitude == 0; /* compared as bits, so that a denormal does not count as zero */
-    vf unit = vf_select(zero, vf_splat(INFINITY), lowest_bit(magnitude));
+/* All but the unit and the integers. Only the lanes of `counted` are counted, so the others may
+ * repeat weights. Zeros are compared as bits, so that a denormal is none. */
+ALWAYS_INLINE void add_range(lane_statistics *t, vf x, vi counted) {
     t->least = vf_min(x, t->least);
     t->greatest = vf_max(x, t->greatest);
-    t->smallest = vf_min(magnitude, t->smallest);
+    t->smallest = vf_min(vf_abs(x), t->smallest);
+    t->zeros -= ((vi)vf_abs(x) == 0) & counted;
+}
+
+ALWAYS_INLINE void add_weights(lane_statistics *t, vf x, vi counted) {
+    vi zero = (vi)vf_abs(x) == 0;
+    vf unit = vf_select(zero, vf_splat(INFINITY), lowest_bit(vf_abs(x)));
+    add_range(t, x, counted);
     t->unit = vf_min(unit, t->unit);
-    t->zeros -= zero & counted;
     t->integers -= (unit >= 1.0F) & ~zero & counted;
+}
+
+ALWAYS_INLINE vf largest_of(const lane_statistics *t) {
+    return vf_max(t->greatest, -t->least);
+}
+
+/* Tallies `count` vectors that lie `pitch` apart. Once each lane has shown fine bits, a smaller
+ * unit changes no verdict, and below 1 there are no integers. That spares trained weights most
+ * work. */
+static lane_statistics tally(const float *data, int64_t pitch, int64_t count, int64_t lanes) {
+    enum { FIRST_VECTORS = 8 };
+    lane_statistics t = empty_tally();
+    int64_t k = 0;
+    for (; k < min_i64(count, FIRST_VECTORS); k++) {
+        add_weights(&t, vf_load_n(data + k * pitch, lanes), vi_splat(-1));
+    }
+    if (!vi_any((t.unit >= LEAST_F16) | (largest_of(&t) < SHORT_INTEGER * t.unit))) {
+        lane_statistics quick = t;
+        for (int64_t rest = k; rest < count; rest++) {
+            add_range(&quick, vf_load_n(data + rest * pitch, lanes), vi_splat(-1));
+        }
+        if (!vi_any(largest_of(&quick) >= 1.0F)) {
+            return quick;
+        }
+    }
+    for (; k < count; k++) {
+        add_weights(&t, vf_load_n(data + k * pitch, lanes), vi_splat(-1));
+    }
+    return t;
 }
 
 static void judge_column(weight_survey *survey, const lane_statistics *t, int lane, int64_t depth) {
@@ -50,7 +82,7 @@ static void judge_column(weight_survey *survey, const lane_statistics *t, int la
         return;
     }
     survey->largest = fmaxf(survey->largest, largest);
-    survey->finer_than_f16 |= unit < 0x1p-24F;
+    survey->finer_than_f16 |= unit < LEAST_F16;
     survey->zeros += t->zeros[lane];
     survey->integers |= unit >= 1 || largest < SHORT_INTEGER * unit ||
                         (int64_t)INTEGER_SHARE * t->integers[lane] >= depth;
@@ -63,11 +95,7 @@ static void judge_column(weight_survey *survey, const lane_statistics *t, int la
 static void add_neighbouring_columns(weight_survey *survey, const weight_columns *w) {
     for (int64_t first = 0; first < w->columns; first += LANES) {
         int64_t count = min_i64(LANES, w->columns - first);
-        lane_statistics t = empty_tally();
-        for (int64_t k = 0; k < w->depth; k++) {
-            add_weights(&t, vf_load_n(w->data + k * w->row_stride + first, count), vi_splat(-1));
-        }
-        lane_statistics seen = t; /* picking lanes of `t` itself would keep it out of registers */
+        lane_statistics seen = tally(w->data + first, w->row_stride, w->depth, count);
         for (int lane = 0; lane < count; lane++) {
             judge_column(survey, &seen, lane, w->depth);
         }
@@ -75,12 +103,8 @@ static void add_neighbouring_columns(weight_survey *survey, const weight_columns
 }
 
 static void add_contiguous_column(weight_survey *survey, const float *column, int64_t depth) {
-    lane_statistics t = empty_tally();
-    int64_t k = 0;
-    for (; k + LANES <= depth; k += LANES) {
-        add_weights(&t, vf_load(column + k), vi_splat(-1));
-    }
-    for (; k < depth; k++) {
+    lane_statistics t = tally(column, LANES, depth / LANES, LANES);
+    for (int64_t k = depth - depth % LANES; k < depth; k++) {
         add_weights(&t, vf_splat(column[k]), (vi){-1});
     }
     lane_statistics whole = {.least = {-vf_largest(-t.least)},

@@ -128,4 +128,4 @@ int64_t gemm_band_rows(const gemm_b *b);
 
 /* gemm_block(). With `same_rows`, the last use of the scratch was for these rows of this product.
  */
-void gemm_part_run(const gemm *g, gemm_part part, void *scratch, bool same_rows);
+void gemm_part_run(const gemm *g, const gemm_part *part, void *scratch, bool same_rows);

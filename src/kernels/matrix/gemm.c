@@ -414,32 +414,32 @@ static void aim_at_next_band(band_state *w, int64_t columns) {
     }
 }
 
-static void multiply_bands(const gemm *g, gemm_part part, void *scratch, bool same_rows) {
+static void multiply_bands(const gemm *g, const gemm_part *part, void *scratch, bool same_rows) {
     const gemm_b *b = &g->b;
-    const tile_kernel *kernel = b->format->kernel(g, part.column_begin);
+    const tile_kernel *kernel = b->format->kernel(g, part->column_begin);
     band_state w;
     band *d = &w.band;
     d->g = g;
     d->block_steps = block_steps(g, kernel);
     w.a_ahead = 0;
-    int64_t rows = part.row_end - part.row_begin, columns = part.column_end - part.column_begin;
+    int64_t rows = part->row_end - part->row_begin, columns = part->column_end - part->column_begin;
     int64_t bands = rows <= LEAST_BAND_ROWS ? 1 : ceil_div(rows, gemm_band_rows(b));
     int64_t band_rows = bands == 1 ? rows : ceil_div(rows, bands);
-    w.b_end = (uintptr_t)panel_data(b, part.column_end);
+    w.b_end = (uintptr_t)panel_data(b, part->column_end);
     int64_t band_work = (1 + band_rows / 8) * b->depth * columns;
-    for (d->row = part.row_begin; d->row < part.row_end; d->row += band_rows) {
+    for (d->row = part->row_begin; d->row < part->row_end; d->row += band_rows) {
         if ((bands > 1 || band_work > SMALL_WORK) && watch_stops(band_work)) {
             return;
         }
-        d->rows = min_i64(band_rows, part.row_end - d->row);
-        bool more = d->row + d->rows < part.row_end;
-        w.b_next = (uintptr_t)(more ? panel_data(b, part.column_begin) : g->upcoming);
+        d->rows = min_i64(band_rows, part->row_end - d->row);
+        bool more = d->row + d->rows < part->row_end;
+        w.b_next = (uintptr_t)(more ? panel_data(b, part->column_begin) : g->upcoming);
         aim_at_next_band(&w, columns);
         start_band(&w, kernel, scratch, same_rows && bands == 1);
         panel p;
         p.columns = 0;
         p.kernel = NULL;
-        for (int64_t column = part.column_begin; column < part.column_end; column += b->panel) {
+        for (int64_t column = part->column_begin; column < part->column_end; column += b->panel) {
             describe_panel(&w, column, &p);
             multiply_panel(&w, &p, column);
             w.a_ahead += w.a_panel_bytes;
@@ -448,15 +448,16 @@ static void multiply_bands(const gemm *g, gemm_part part, void *scratch, bool sa
 }
 
 /* One row of a panel is too little to repay the set-up of an activation. */
-static bool activates_afterwards(const gemm *g, gemm_part part) {
+static bool activates_afterwards(const gemm *g, const gemm_part *part) {
     const gemm_epilogue *e = &g->epilogue;
-    return part.row_end - part.row_begin == 1 && part.column_end - part.column_begin > g->b.panel &&
-           !gemm_epilogue_only_clamps(e) && !adds_residual_last(e) && e->output == GEMM_TO_FLOATS &&
-           !g->chosen_rows && g->b.format->finish;
+    return part->row_end - part->row_begin == 1 &&
+           part->column_end - part->column_begin > g->b.panel && !gemm_epilogue_only_clamps(e) &&
+           !adds_residual_last(e) && e->output == GEMM_TO_FLOATS && !g->chosen_rows &&
+           g->b.format->finish;
 }
 
-void gemm_part_run(const gemm *g, gemm_part part, void *scratch, bool same_rows) {
-    if (part.row_begin >= part.row_end || part.column_begin >= part.column_end) {
+void gemm_part_run(const gemm *g, const gemm_part *part, void *scratch, bool same_rows) {
+    if (part->row_begin >= part->row_end || part->column_begin >= part->column_end) {
         return;
     }
     if (!activates_afterwards(g, part)) {
@@ -466,9 +467,9 @@ void gemm_part_run(const gemm *g, gemm_part part, void *scratch, bool same_rows)
     gemm linear = *g;
     linear.epilogue.activation.kind = UNARY_IDENTITY;
     multiply_bands(&linear, part, scratch, same_rows);
-    void *row = output_at(g, part.row_begin, part.column_begin);
+    void *row = output_at(g, part->row_begin, part->column_begin);
     gemm_sums sums = {
-        .data = row, .out = row, .rows = 1, .columns = part.column_end - part.column_begin};
+        .data = row, .out = row, .rows = 1, .columns = part->column_end - part->column_begin};
     g->b.format->finish(&(gemm_epilogue){.activation = g->epilogue.activation}, &sums);
 }
 
@@ -480,5 +481,5 @@ void gemm_block(const gemm *g, int64_t row_begin, int64_t row_end, int64_t colum
                       .row_end = row_end,
                       .column_begin = column_begin,
                       .column_end = column_end};
-    gemm_part_run(g, part, scratch, false);
+    gemm_part_run(g, &part, scratch, false);
 }

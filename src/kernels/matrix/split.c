@@ -83,7 +83,7 @@ void gemm_task(const gemm *g, gemm_split split, int64_t task, void *scratch, int
     gemm mine = *g;
     mine.upcoming = upcoming_after(g, split, task, part);
     int64_t slices = split.column_parts * split.slices;
-    gemm_part_run(&mine, part, scratch, previous >= 0 && previous / slices == task / slices);
+    gemm_part_run(&mine, &part, scratch, previous >= 0 && previous / slices == task / slices);
 }
 
 typedef struct shared_product {

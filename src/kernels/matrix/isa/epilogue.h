@@ -12,9 +12,11 @@ typedef struct column_terms {
 ALWAYS_INLINE column_terms column_terms_at(const gemm_epilogue *e, int64_t column, int64_t lanes) {
     vf scale = vf_splat(e->scale == 0 ? 1.0F : e->scale);
     const float *gains = e->gains;
-    return (column_terms){
-        .gain = !gains ? scale : e->one_gain ? *gains * scale : vf_load_n(gains + column, lanes) * scale,
-        .bias = e->bias ? vf_load_n((const float *)e->bias + column, lanes) : vf_splat(-0.0F)};
+    return (column_terms){.gain = !gains        ? scale
+                                  : e->one_gain ? *gains * scale
+                                                : vf_load_n(gains + column, lanes) * scale,
+                          .bias = e->bias ? vf_load_n((const float *)e->bias + column, lanes)
+                                          : vf_splat(-0.0F)};
 }
 
 ALWAYS_INLINE vf clamp(vf x, float_range bounds) {
@@ -37,6 +39,7 @@ typedef struct linear_pass {
     float_range bounds;
     float steps; /* of the codes, for each unit */
     int zero;
+    bool quantised; /* such a file says that the scaled sums are rounded before the bias comes */
 } linear_pass;
 
 ALWAYS_INLINE void linear_column(const linear_pass *p, column_terms terms, int64_t c, int64_t lanes,
@@ -44,7 +47,7 @@ ALWAYS_INLINE void linear_column(const linear_pass *p, column_terms terms, int64
     const float *from = (const float *)p->sums.data + c;
     for (int64_t r = 0; r < p->sums.rows; r++, from += p->sums.pitch) {
         vf x = true_sums(context, lanes == LANES ? vf_load(from) : vf_load_n(from, lanes), r, c);
-        x = x * terms.gain + terms.bias;
+        x = p->quantised ? x * terms.gain + terms.bias : vf_fma(x, terms.gain, terms.bias);
         if (p->residual) {
             const float *residual = p->residual + r * p->residual_pitch + c;
             x += lanes == LANES ? vf_load(residual) : vf_load_n(residual, lanes);
@@ -89,14 +92,15 @@ static inline void aim_at_codes(linear_pass *p, byte_code code) {
     p->zero = code.zero + code.flip; /* adding a byte's top bit flips it */
 }
 
-/* The whole epilogue. Only with `may_encode` does it have the code to give bytes in one pass. */
-ALWAYS_INLINE void finish_with(const gemm_epilogue *e, const gemm_sums *sums, bool may_encode,
+/* The whole epilogue. Only a `quantised` product has the code to give bytes in one pass. */
+ALWAYS_INLINE void finish_with(const gemm_epilogue *e, const gemm_sums *sums, bool quantised,
                                true_sums_fn *true_sums, const void *context) {
     linear_pass p = {.sums = *sums,
                      .residual = adds_residual_last(e) ? NULL : e->residual,
                      .residual_pitch = e->residual_pitch,
-                     .bounds = gemm_epilogue_bounds(e)};
-    bool one_pass = finishes_in_one_pass(e), encodes = may_encode && e->output == GEMM_TO_CODES;
+                     .bounds = gemm_epilogue_bounds(e),
+                     .quantised = quantised};
+    bool one_pass = finishes_in_one_pass(e), encodes = quantised && e->output == GEMM_TO_CODES;
     if (encodes && one_pass && e->code.scale > 0x1p-60F && e->code.scale < 0x1p60F) {
         aim_at_codes(&p, e->code);
         run_linear(p, e, true, true_sums, context);
