@@ -187,6 +187,20 @@ static double expected(const problem *p, const gemm_epilogue *e, int64_t row, in
     return x + (e->residual_last ? residual : 0);
 }
 
+/* Threads may cut a product anywhere between rows and panels. */
+static void check_same_bits_in_parts(const gemm *whole, size_t size, void *scratch, int64_t width) {
+    size_t count = (size_t)(whole->rows * whole->out_pitch);
+    gemm g = *whole;
+    g.out = mem_calloc(count, size);
+    for (int64_t row = 0; row < g.rows; row++) {
+        for (int64_t column = 0; column < g.b.columns; column += width) {
+            gemm_block(&g, row, row + 1, column, min_i64(column + width, g.b.columns), scratch);
+        }
+    }
+    assert_memory_equal(g.out, whole->out, count * size);
+    mem_free(g.out);
+}
+
 static void check_epilogue(const problem *p, const gemm_b *b, unsigned parts, uint64_t *seed) {
     static const unary_kind activations[] = {UNARY_IDENTITY, UNARY_RELU, UNARY_TANH};
     size_t size = p->result == SPRAT_F64 ? sizeof(double) : sizeof(float);
@@ -217,6 +231,8 @@ static void check_epilogue(const problem *p, const gemm_b *b, unsigned parts, ui
         }
         assert_true(load(p->result, g.out, row * g.out_pitch + p->n) == 0);
     }
+    check_same_bits_in_parts(&g, size, scratch, b->panel);
+    check_same_bits_in_parts(&g, size, scratch, p->n);
     mem_free(terms);
     mem_free(g.out);
     mem_free(scratch);

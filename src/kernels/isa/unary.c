@@ -108,8 +108,7 @@ static void map_scalars(unary_kind kind, row_block b) {
         map_vectors(kind, f, b); \
         break
 
-static void map_block(const unary_function *f, const row_block *block) {
-    row_block b = *block;
+ALWAYS_INLINE void map_block(const unary_function *f, row_block b) {
     switch (f->kind) {
         VECTOR_CASE(UNARY_IDENTITY);
         VECTOR_CASE(UNARY_ABS);
@@ -173,12 +172,12 @@ static void apply(const unary_function *f, float *to, int64_t to_pitch, const fl
     if (switches) {
         set_flushes_denormals(false);
     }
-    map_block(f, &(row_block){.to = to,
-                              .from = from,
-                              .to_pitch = to_pitch,
-                              .from_pitch = from_pitch,
-                              .rows = rows,
-                              .columns = columns});
+    map_block(f, (row_block){.to = to,
+                             .from = from,
+                             .to_pitch = to_pitch,
+                             .from_pitch = from_pitch,
+                             .rows = rows,
+                             .columns = columns});
     if (switches) {
         set_flushes_denormals(true);
     }

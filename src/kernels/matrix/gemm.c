@@ -447,12 +447,12 @@ static void multiply_bands(const gemm *g, const gemm_part *part, void *scratch, 
     }
 }
 
-/* One row of a panel is too little to repay the set-up of an activation. */
-static bool activates_afterwards(const gemm *g, const gemm_part *part) {
+/* One row of a panel is too little to repay the set-up of an epilogue. */
+static bool finishes_afterwards(const gemm *g, const gemm_part *part) {
     const gemm_epilogue *e = &g->epilogue;
     return part->row_end - part->row_begin == 1 &&
-           part->column_end - part->column_begin > g->b.panel && !gemm_epilogue_only_clamps(e) &&
-           !adds_residual_last(e) && e->output == GEMM_TO_FLOATS && !g->chosen_rows &&
+           part->column_end - part->column_begin > g->b.panel && !gemm_epilogue_is_empty(e) &&
+           e->residual != g->out && e->output == GEMM_TO_FLOATS && !g->chosen_rows &&
            g->b.format->finish;
 }
 
@@ -460,17 +460,19 @@ void gemm_part_run(const gemm *g, const gemm_part *part, void *scratch, bool sam
     if (part->row_begin >= part->row_end || part->column_begin >= part->column_end) {
         return;
     }
-    if (!activates_afterwards(g, part)) {
+    if (!finishes_afterwards(g, part)) {
         multiply_bands(g, part, scratch, same_rows);
         return;
     }
-    gemm linear = *g;
-    linear.epilogue.activation.kind = UNARY_IDENTITY;
-    multiply_bands(&linear, part, scratch, same_rows);
+    gemm bare = *g;
+    bare.epilogue = (gemm_epilogue){0};
+    multiply_bands(&bare, part, scratch, same_rows);
     void *row = output_at(g, part->row_begin, part->column_begin);
+    gemm_epilogue e = gemm_epilogue_at(&g->epilogue, (size_t)g->b.format->sum_size, part->row_begin,
+                                       part->column_begin);
     gemm_sums sums = {
         .data = row, .out = row, .rows = 1, .columns = part->column_end - part->column_begin};
-    g->b.format->finish(&(gemm_epilogue){.activation = g->epilogue.activation}, &sums);
+    g->b.format->finish(&e, &sums);
 }
 
 void gemm_block(const gemm *g, int64_t row_begin, int64_t row_end, int64_t column_begin,

@@ -48,7 +48,7 @@ ALWAYS_INLINE vf load_f16(const char *step, int v) {
 
 ALWAYS_INLINE void multiply_fixed(const tile *t, int rows, int vectors, int variant) {
     vf sums[TILE_ROWS][TILE_VECTORS];
-    accumulate(t, t->a.starts, t->prefetch, sums, rows, vectors, FLOAT_INPUT,
+    accumulate(t, t->a.starts, 0, sums, rows, vectors, FLOAT_INPUT,
                variant == F16 ? load_f16 : load_bf16, multiply_add_floats);
     store_sums(t, sums, rows, vectors, add_floats);
 }

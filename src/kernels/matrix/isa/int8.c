@@ -47,15 +47,13 @@ static void sum_columns(gemm_b *b) {
 
 /* Short segments, as in a network's first layer, are not worth a call. */
 ALWAYS_INLINE void copy_segment(uint8_t *to, const uint8_t *from, int64_t length) {
-    enum { WORD = 8 };
-    if (length < WORD || length > CACHE_LINE) {
+    enum { PIECE = 16 };
+    if (length < PIECE || length > 2 * PIECE) {
         memcpy(to, from, (size_t)length);
         return;
     }
-    for (int64_t k = 0; k < length; k += WORD) {
-        int64_t at = min_i64(k, length - WORD);
-        memcpy(to + at, from + at, WORD);
-    }
+    memcpy(to, from, PIECE);
+    memcpy(to + length - PIECE, from + length - PIECE, PIECE);
 }
 
 /* Flips the sign bits of a row in place if it must, and gives the sum of its bytes. */
@@ -72,16 +70,17 @@ static uint32_t flip_and_sum(uint8_t *row, int64_t depth, int flip) {
 /* Makes each row one unsigned segment that may be read to the end of its last quad. */
 static void copy_rows(const band *d, int64_t first, int count, const row_list *from) {
     const gemm *g = d->g;
-    int64_t depth = g->b.depth, length = depth / from->segments, pitch = row_pitch_bytes(depth);
+    const row_list rows = *from; /* or each store of bytes would have it read again */
+    int64_t depth = g->b.depth, length = depth / rows.segments, pitch = row_pitch_bytes(depth);
     for (int r = 0; r < count; r++) {
         uint8_t *row = (uint8_t *)d->room + (first + r) * pitch;
         d->a.starts[first + r] = row;
         /* The padding becomes 0 once it is flipped. */
         vf_store(row + (max_i64(depth - 1, 0) & -(int64_t)sizeof(vf)),
                  (vf)((vu){0} + (uint32_t)g->zeros.flip * 0x01010101U));
-        for (int64_t s = 0; s < from->segments; s++) {
-            copy_segment(row + s * length, (const uint8_t *)from->starts[r] + from->offsets[s],
-                         length);
+        const uint8_t *start = rows.starts[r];
+        for (int64_t s = 0; s < rows.segments; s++) {
+            copy_segment(row + s * length, start + rows.offsets[s], length);
         }
         if (g->zeros.flip || g->zeros.b) {
             ((uint32_t *)d->row_terms)[first + r] = flip_and_sum(row, depth, g->zeros.flip);

@@ -50,7 +50,8 @@ typedef struct input_sizes {
 
 #define FLOAT_INPUT ((input_sizes){.element = sizeof(float), .step = sizeof(float)})
 
-/* Sums the products of the rows from `starts` on. */
+/* Sums the products of the rows from `starts` on. `prefetch` is a literal 0 for a tile that fetches
+ * in its own way. */
 ALWAYS_INLINE void accumulate(const tile *t, const void *const *starts, uintptr_t prefetch,
                               sum_vector sums[][TILE_VECTORS], int rows, int vectors,
                               input_sizes size, load_weights_fn *load_weights,
@@ -61,6 +62,7 @@ ALWAYS_INLINE void accumulate(const tile *t, const void *const *starts, uintptr_
         a[r] = starts[r];
     }
     const int64_t *offset = t->a.offsets;
+    const bool fetches = !__builtin_constant_p(prefetch);
     do {
         int64_t k = *offset * size.element + t->first_step * size.step;
         int64_t end = k + t->steps * size.step;
@@ -69,7 +71,9 @@ ALWAYS_INLINE void accumulate(const tile *t, const void *const *starts, uintptr_
             UNROLL for (int v = 0; v < vectors; v++) {
                 weights[v] = load_weights(b, v);
             }
-            prefetch_to_l2(prefetch);
+            if (fetches) {
+                prefetch_to_l2(prefetch);
+            }
             __asm__("" : "+r"(k)); /* or each row gets a pointer of its own to advance */
             UNROLL for (int r = 0; r < rows; r++) {
                 UNROLL for (int v = 0; v < vectors; v++) {
