@@ -39,7 +39,6 @@ typedef struct linear_pass {
     float_range bounds;
     float steps; /* of the codes, for each unit */
     int zero;
-    bool quantised; /* such a file says that the scaled sums are rounded before the bias comes */
 } linear_pass;
 
 ALWAYS_INLINE void linear_column(const linear_pass *p, column_terms terms, int64_t c, int64_t lanes,
@@ -47,7 +46,7 @@ ALWAYS_INLINE void linear_column(const linear_pass *p, column_terms terms, int64
     const float *from = (const float *)p->sums.data + c;
     for (int64_t r = 0; r < p->sums.rows; r++, from += p->sums.pitch) {
         vf x = true_sums(context, lanes == LANES ? vf_load(from) : vf_load_n(from, lanes), r, c);
-        x = p->quantised ? x * terms.gain + terms.bias : vf_fma(x, terms.gain, terms.bias);
+        x = x * terms.gain + terms.bias; /* no FMA: the graph rounds after each of the two */
         if (p->residual) {
             const float *residual = p->residual + r * p->residual_pitch + c;
             x += lanes == LANES ? vf_load(residual) : vf_load_n(residual, lanes);
@@ -92,15 +91,14 @@ static inline void aim_at_codes(linear_pass *p, byte_code code) {
     p->zero = code.zero + code.flip; /* adding a byte's top bit flips it */
 }
 
-/* The whole epilogue. Only a `quantised` product has the code to give bytes in one pass. */
-ALWAYS_INLINE void finish_with(const gemm_epilogue *e, const gemm_sums *sums, bool quantised,
+/* The whole epilogue. Only with `may_encode` does it have the code to give bytes in one pass. */
+ALWAYS_INLINE void finish_with(const gemm_epilogue *e, const gemm_sums *sums, bool may_encode,
                                true_sums_fn *true_sums, const void *context) {
     linear_pass p = {.sums = *sums,
                      .residual = adds_residual_last(e) ? NULL : e->residual,
                      .residual_pitch = e->residual_pitch,
-                     .bounds = gemm_epilogue_bounds(e),
-                     .quantised = quantised};
-    bool one_pass = finishes_in_one_pass(e), encodes = quantised && e->output == GEMM_TO_CODES;
+                     .bounds = gemm_epilogue_bounds(e)};
+    bool one_pass = finishes_in_one_pass(e), encodes = may_encode && e->output == GEMM_TO_CODES;
     if (encodes && one_pass && e->code.scale > 0x1p-60F && e->code.scale < 0x1p60F) {
         aim_at_codes(&p, e->code);
         run_linear(p, e, true, true_sums, context);

@@ -188,9 +188,10 @@ ALWAYS_INLINE uint32_t correct_fixed(const tile *t, int64_t first, const gemm_ep
         }
         UNROLL for (int64_t v = 0; v < vectors; v++) {
             vf x = vf_fma(row[v], scale, vf_zero()); /* never -0 */
-            x = __builtin_expect(has_gains, 0)
-                    ? vf_fma(x, terms.linear[v].gain, terms.linear[v].bias)
-                    : x + terms.linear[v].bias;
+            if (__builtin_expect(has_gains, 0)) {
+                x *= terms.linear[v].gain;
+            }
+            x += terms.linear[v].bias;
             if (residual) {
                 x += vf_load(residual + r * residual_pitch + v * LANES);
             }
