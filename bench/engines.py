@@ -35,10 +35,14 @@ def sprat(path: Path, threads: int, fixed: Feeds | None = None, **options: Any) 
     return Session(model.run, [port.name for port in model.outputs])
 
 
-def onnxruntime(path: Path, threads: int, fixed: Feeds | None = None) -> Session:
+def onnxruntime(
+    path: Path, threads: int, fixed: Feeds | None = None, exact: bool = False
+) -> Session:
+    """Unless `exact`, its 8-bit products saturate on x86 CPUs without VNNI, which is faster."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])

@@ -3,10 +3,13 @@
 
 #include "base/common.h"
 
-#if defined(__OPTIMIZE_SIZE__) /* the portable kernels of a minimal build */
+/* A minimal build's portable kernels stay small, and instrumented loops cannot all be unrolled. */
+#if defined(__OPTIMIZE_SIZE__) || defined(SPRAT_ASSERTS)
 #define UNROLL
+#define UNROLL_LANES
 #else
 #define UNROLL _Pragma("GCC unroll 8")
+#define UNROLL_LANES _Pragma("GCC unroll 16")
 #endif
 
 /* Takes a number, because the address may lie outside every buffer. */

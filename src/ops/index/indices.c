@@ -86,5 +86,5 @@ const void *zero_element(dtype type) {
 }
 
 void view_fill_with_zeros(const view *v) {
-    view_copy(v, &(view){.data = (void *)zero_element(v->type)}, NULL);
+    view_copy(v, &(view){.type = v->type, .data = (void *)zero_element(v->type)}, NULL);
 }

@@ -40,7 +40,8 @@ static void fill_frames(const step *s, int axis, int64_t origin, int64_t end, in
     const view *x = &s->in[X];
     if (count > 0 && (attrs->mode == PAD_CONSTANT || end == 0)) {
         view target = view_slice(s->out, axis, start, count);
-        view fill = {.data = s->in[FILL].type == SPRAT_NONE ? (void *)zero_element(x->type)
+        view fill = {.type = x->type,
+                     .data = s->in[FILL].type == SPRAT_NONE ? (void *)zero_element(x->type)
                                                             : s->in[FILL].data};
         view_copy(&target, &fill, NULL);
         return;

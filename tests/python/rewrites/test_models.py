@@ -87,7 +87,7 @@ def assert_agree(results, references, limit):
 
 
 def test_agrees_with_onnxruntime(subject):
-    expected = subject.results(engines.onnxruntime(subject.path, threads=1))
+    expected = subject.results(engines.onnxruntime(subject.path, threads=1, exact=True))
     assert_agree(subject.rewritten, expected, tolerance(subject.name))
 
 

@@ -132,6 +132,7 @@ def test_the_threads_of_an_idle_model_sleep_and_end_with_it():
     wait_until(lambda: not workers & threads_of_process())
 
 
+@pytest.mark.skipif(SANITIZED, reason="that build has assertions, which end the process")
 def test_the_library_imports_nothing_that_prints_ends_the_process_or_changes_it():
     listing = ["nm", "--dynamic", "--undefined-only", COMMAND.with_name("libsprat.so")]
     names = set(re.findall(r" [Uw] (\w+)", subprocess.check_output(listing, text=True)))

@@ -16,8 +16,6 @@ enum {
     TALLEST_TILE = 8,
 };
 
-#define UNROLL_LANES _Pragma("GCC unroll 16")
-
 typedef struct strip {
     const attention_head *h;
     const attention_row *rows;

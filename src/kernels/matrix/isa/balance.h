@@ -95,7 +95,8 @@ ALWAYS_INLINE void gather_run(float *to, const float *from, const float *scales,
     }
 }
 
-/* Copies row `r` times the depth scales, into blocks `block_pitch` apart, and measures it. */
+/* Copies row `r` times the depth scales, into blocks `block_pitch` apart, and measures it. Its
+ * last store may reach up to a vector past the row. */
 ALWAYS_INLINE row_measure gather_row(const gemm_b *b, float *to, int64_t block_pitch,
                                      const row_list *from, int64_t r, int64_t segment_depth) {
     row_measure m[2] = {0};

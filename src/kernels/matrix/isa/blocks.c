@@ -94,8 +94,7 @@ ALWAYS_INLINE vf code_value(int bits, bool coded, const float *codebook, vi word
 
 ALWAYS_INLINE vu reorder_fields(int bits, vu words) {
     vu ordered = {0};
-#pragma GCC unroll 16
-    for (int k = 0; k < 32 / bits; k++) {
+    UNROLL_LANES for (int k = 0; k < 32 / bits; k++) {
         ordered |= (words >> (k * bits) & ((1U << bits) - 1)) << field_shift(bits, k);
     }
     return ordered;
@@ -163,8 +162,7 @@ ALWAYS_INLINE void expand_bits(int bits, bool coded, gemm_blocks w, const uint8_
                 vi codes = load_words(from + i * ROW_BYTES, v);
                 vf scale = vf_load(scales + v * LANES * WORD);
                 vf zero = w.has_zeros ? centred_zeros(bits, scales, v) : vf_zero();
-#pragma GCC unroll 16
-                for (int k = 0; k < 32 / bits; k++) {
+                UNROLL_LANES for (int k = 0; k < 32 / bits; k++) {
                     vf_store(to + (int64_t)k * PANEL + v * LANES,
                              (code_value(bits, coded, w.codebook, codes, k) - zero) * scale);
                 }
@@ -240,8 +238,7 @@ ALWAYS_INLINE void multiply_float_row(int bits, bool has_zeros, bool coded, cons
             UNROLL for (int v = 0; v < VECTORS; v++) {
                 vi codes = load_words(from + i * ROW_BYTES, v);
                 vf zero = has_zeros ? centred_zeros(bits, scales, v) : vf_zero();
-#pragma GCC unroll 16
-                for (int k = 0; k < 32 / bits; k++) {
+                UNROLL_LANES for (int k = 0; k < 32 / bits; k++) {
                     vf weight = code_value(bits, coded, w->codebook, codes, k);
                     sums[v][k % 2] =
                         vf_fma(has_zeros ? weight - zero : weight, vf_splat(a[k]), sums[v][k % 2]);

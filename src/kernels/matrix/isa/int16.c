@@ -129,7 +129,8 @@ static int64_t rows_together(const gemm_b *b) {
 }
 
 size_t ISA_NAME(int16_block_room)(const gemm_b *b) {
-    return (size_t)row_pitch_bytes(rows_together(b) * gathered_pitch(b) * (int64_t)sizeof(float));
+    int64_t floats = rows_together(b) * gathered_pitch(b) + LANES;
+    return (size_t)row_pitch_bytes(floats * (int64_t)sizeof(float));
 }
 
 ALWAYS_INLINE void round_row(float *to, int64_t block_pitch, const float *row, int64_t depth,

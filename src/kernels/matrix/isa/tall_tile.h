@@ -23,9 +23,10 @@ ALWAYS_INLINE void finish_tile(const tile *t, const gemm_epilogue *e, int64_t ro
             column_terms_at(e, (int64_t)v * LANES, v + 1 < vectors ? LANES : lanes);
         if (scales) {
             UNROLL for (int r = 0; r < rows; r++) {
-                sums[r][v] = vf_fma(sums[r][v], terms.gain, terms.bias);
+                sums[r][v] *= terms.gain;
             }
-        } else if (e->bias) {
+        }
+        if (e->bias) {
             UNROLL for (int r = 0; r < rows; r++) {
                 sums[r][v] += terms.bias;
             }
