@@ -120,11 +120,15 @@ static void sort_steps(tile *t) {
     sorted_steps *sorted = (sorted_steps *)t->band->block_room;
     bool pays = HAS_SMALL_DOT4 && t->b_pitch == MOST_VECTORS * sizeof(vf) &&
                 t->band->rows >= LEAST_SORTED_ROWS;
-    sorted->safe = 0;
-    sorted->count = pays ? (int32_t)t->steps : 0;
-    for (int32_t step = 0, other = sorted->count; step < sorted->count; step++) {
-        sorted->steps[is_safe(t->b + step * t->b_pitch) ? sorted->safe++ : --other] = step;
+    int32_t count = pays ? (int32_t)t->steps : 0, safe = 0;
+    const char *b = t->b;
+    for (int32_t step = 0; step < count; step++, b += MOST_VECTORS * sizeof(vf)) {
+        /* Both places are free, and writing to both spares a branch that cannot be predicted. */
+        sorted->steps[safe] = sorted->steps[count - 1 - (step - safe)] = step;
+        safe += is_safe(b);
     }
+    sorted->safe = safe;
+    sorted->count = count;
 }
 
 ALWAYS_INLINE void add_steps(const tile *t, vi sums[][TILE_VECTORS], int64_t begin, int64_t end,
