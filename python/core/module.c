@@ -25,9 +25,12 @@ PyObject *call_python(const char *module, const char *function, const char *form
     PyObject *arguments = Py_VaBuildValue(format, list);
     va_end(list);
     PyObject *imported = arguments ? PyImport_ImportModule(module) : NULL;
-    PyObject *callable = imported ? PyObject_GetAttrString(imported, function) : NULL;
+    /* Interned, or CPython's attribute cache would keep a new copy of the name for each call. */
+    PyObject *name = imported ? PyUnicode_InternFromString(function) : NULL;
+    PyObject *callable = name ? PyObject_GetAttr(imported, name) : NULL;
     PyObject *result = callable ? PyObject_CallObject(callable, arguments) : NULL;
     Py_XDECREF(callable);
+    Py_XDECREF(name);
     Py_XDECREF(imported);
     Py_XDECREF(arguments);
     return result;

@@ -1,5 +1,6 @@
 """The extension's slow paths: arrays from values that are not arrays yet."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -108,6 +109,7 @@ def _from_dlpack(value: Any) -> NDArray[Any]:
         return array
 
 
+@functools.cache  # NumPy builds a name anew each time, which is slow
 def _number_kind(dtype: np.dtype[Any]) -> int:
     if dtype.kind == "b":
         return _BOOLEAN
