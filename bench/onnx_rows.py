@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from bench import zoo
 from bench.engines import LOADERS, Loader
 from bench.row import Engine, Row, Run
@@ -44,12 +46,13 @@ def zoo_row(name: str, model: str, case: str, **fields: Any) -> Row:
 
 
 class Operator(NamedTuple):
-    """A graph of one node with a float32 output. Its inputs are the feeds, then the constants."""
+    """A graph of one node. Its inputs are the feeds, then the constants."""
 
     op_type: str
     feeds: Feeds
     constants: Feeds
     attributes: dict[str, Any]
+    output_type: type[np.generic] = np.float32
 
 
 def write_graph(operator: Operator, folder: Path) -> Job:
@@ -62,7 +65,8 @@ def write_graph(operator: Operator, folder: Path) -> Job:
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
         for name, x in operator.feeds.items()
     ]
-    output = helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)
+    output_type = helper.np_dtype_to_tensor_dtype(np.dtype(operator.output_type))
+    output = helper.make_tensor_value_info("y", output_type, None)
     constants = [numpy_helper.from_array(x, name) for name, x in operator.constants.items() if name]
     graph = helper.make_graph([node], operator.op_type, inputs, [output], constants)
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])

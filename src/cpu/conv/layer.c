@@ -93,12 +93,14 @@ static status find_packed(conv_layer *l, const view *weights) {
     const packing *how = l->method->packing ? l->method->packing : &usual;
     struct {
         view_key weights;
-        int64_t method, variant, groups, accuracy, first_tap[MAX_SPATIAL], size[MAX_SPATIAL];
+        int64_t method, variant, groups, accuracy, segment_taps;
+        int64_t first_tap[MAX_SPATIAL], size[MAX_SPATIAL];
     } key = {.weights = view_key_of(weights),
              .method = (intptr_t)l->method,
              .variant = l->packed_variant,
              .groups = l->groups,
-             .accuracy = l->accuracy};
+             .accuracy = l->accuracy,
+             .segment_taps = l->segment_taps};
     for (int i = 0; i < l->window.rank; i++) {
         key.first_tap[i] = l->first_tap[i];
         key.size[i] = l->window.axes[i].size;
@@ -182,7 +184,7 @@ void conv_fill(const conv_layer *l, const void *weights, const gemm_b *b, int64_
         int64_t kept = conv_kept_tap(l, tap);
         part.data = (const char *)weights + (size_t)tap * dtype_size(part.type);
         if (kept >= 0) {
-            gemm_b_fill(&b[kept % count], kept / count * l->inputs, 0, &part);
+            gemm_b_fill(&b[kept % count], conv_matrix_rows(l, kept / count), 0, &part);
         }
     }
 }

@@ -24,6 +24,9 @@ typedef struct conv_layer {
     int64_t y_pitch, residual_pitch;
     fusion fusion;
     bool flips_input; /* signed bytes are staged, as unsigned ones */
+    /* Where a pixel's bytes are not whole steps, the matrix has `padding` empty rows after each
+     * segment of `segment_taps` taps. Else both are 0. */
+    int64_t segment_taps, padding;
 
     const struct conv_method *method;
     /* The method's `plan` sets these. */
@@ -144,11 +147,16 @@ int64_t conv_full_taps(const conv_layer *l);
 /* A tap's number in the window, from its number in the weights; -1 if it was dropped. */
 int64_t conv_kept_tap(const conv_layer *l, int64_t tap);
 
+/* In the matrix of a group, the rows that the first `taps` taps take. */
+static inline int64_t conv_matrix_rows(const conv_layer *l, int64_t taps) {
+    return taps * l->inputs + (l->padding ? taps / l->segment_taps * l->padding : 0);
+}
+
 /* The format for a matrix of the layer's weights. Only with `tunes` may it be a fast one. */
 gemm_b conv_choose_format(const conv_layer *l, int64_t depth, int64_t columns, bool tunes);
 
 /* Deals the weights of b->columns outputs out to `count` matrices: tap t goes to matrix t % count,
- * from row t / count * inputs on. */
+ * from row conv_matrix_rows(t / count) on. */
 void conv_fill(const conv_layer *l, const void *weights, const gemm_b *b, int64_t count);
 
 /* Whether a kernel that can clamp, and perhaps add a residual first, does all that is fused. If

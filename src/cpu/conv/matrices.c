@@ -9,7 +9,7 @@ static size_t header_bytes(const conv_layer *l) {
 }
 
 gemm_b conv_matrices_format(const conv_layer *l) {
-    return conv_choose_format(l, window_tap_count(&l->window) * l->inputs, l->outputs,
+    return conv_choose_format(l, conv_matrix_rows(l, window_tap_count(&l->window)), l->outputs,
                               l->packed_variant);
 }
 

@@ -63,8 +63,8 @@ static bool needs_staging(const conv_layer *l, const box *inputs) {
         }
     }
     /* With few channels, a run is long enough for the tiles only if it spans adjacent pixels. */
-    return conv_activates_input(l) || l->flips_input || stages_codes(l) || l->x_strides[1] != 1 ||
-           (l->x_pitch == 0 && l->inputs < 8);
+    return conv_activates_input(l) || l->flips_input || l->segment_taps || stages_codes(l) ||
+           l->x_strides[1] != 1 || (l->x_pitch == 0 && l->inputs < 8);
 }
 
 static box whole_input_box(const conv_layer *l) {
@@ -115,6 +115,7 @@ static gemm_a list_windows(const conv_layer *l, const box *outputs, const int64_
     bool taps_adjoin = tap_steps[rank - 1] == l->inputs && l->groups == 1 && !stages_codes(l);
     gemm_a a = {.segments = grid_offsets(rank - taps_adjoin, sizes, tap_steps, segments),
                 .segment_offsets = segments,
+                .padding = l->padding,
                 .rounded = stages_codes(l)};
     if (box_count(outputs) == outputs->count[rank]) {
         a.pitch = row_steps[rank];
@@ -153,7 +154,8 @@ void windows_plan_scratch(conv_layer *l, size_t own_bytes, window_blocks *blocks
     blocks->segments_at = blocks->rows_at + (size_t)box_count(&outputs) * sizeof(int64_t);
     blocks->staged_at =
         whole_lines(blocks->segments_at + (size_t)window_tap_count(&l->window) * sizeof(int64_t));
-    l->worker_bytes = blocks->staged_at + whole_lines((size_t)staged * dtype_size(l->type));
+    l->worker_bytes =
+        blocks->staged_at + whole_lines((size_t)(staged + l->padding) * dtype_size(l->type));
 }
 
 window_block windows_block_at(const conv_layer *l, const window_blocks *blocks, int64_t index) {
@@ -228,6 +230,7 @@ static void stage(const conv_job *job, const box *b, int64_t x_at, char *staged,
         copy_strided((size_t)unit, b->rank + 1, shape, staged + staged_at, to,
                      (const char *)job->x + x_at * unit, strides, NULL);
     }
+    memset(staged + b->count[0] * bytes[0], 0, (size_t)l->padding); /* of the last segment */
     conv_activate_input(l, (float *)staged, b->count[0] * to[0]);
     if (l->flips_input) {
         KERNELS(quantize_kernels)->flip((uint8_t *)staged, (uint8_t *)staged, b->count[0] * to[0]);

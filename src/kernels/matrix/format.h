@@ -60,6 +60,8 @@ typedef struct tile_kernel {
     /* Optional: converts up to ROW_GROUP rows into one segment each, in the band's room, and sets
      * their starts in the band. Every kernel of a product must have the same function. */
     void (*prepare_rows)(const band *d, int64_t first, int count, const row_list *from);
+    /* Optional: called once the band's rows are ready. Likewise the same for every kernel. */
+    void (*start_band)(const band *d);
     /* Optional: called before the band's tiles run on a block. It may change `t`. */
     void (*start_block)(tile *t);
     void (*multiply)(const tile *t, int rows, int vectors);

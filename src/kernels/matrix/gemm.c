@@ -16,7 +16,7 @@ enum {
     BAND_BYTES = 512 << 10,
     ROOMY_L1_BYTES = 48 << 10,
     LEAST_SEGMENT = 8,   /* shorter segments are copied together */
-    FINISH_ROWS = 32,    /* the epilogue waits for up to this many rows, to share its set-up */
+    FINISH_ROWS = 64,    /* the epilogue waits for up to this many rows, to share its set-up */
     ROW_LIST_BYTES = 16, /* a row's start, and its terms */
 };
 
@@ -86,7 +86,9 @@ static bool is_strided(const gemm_a *a) {
 }
 
 static bool needs_copy(const gemm *g) {
-    bool scattered = g->a.segments > 1 && g->b.depth < LEAST_SEGMENT * g->a.segments;
+    /* Tiles of bytes are so fast that a copy never repays its time. */
+    bool scattered = g->a.segments > 1 && g->b.depth < LEAST_SEGMENT * g->a.segments &&
+                     g->b.format->input_size > 1;
     return scattered || g->a.source || is_strided(&g->a);
 }
 
@@ -137,9 +139,15 @@ static void locate_rows(const band *d, int64_t first, int64_t count, const void 
     const gemm *g = d->g;
     if (needs_copy(g)) {
         copy_rows(d, first, count, starts, room);
-    } else if (g->a.row_offsets || g->chosen_rows) {
+    } else if (g->chosen_rows) {
         for (int64_t r = 0; r < count; r++) {
             starts[r] = row_start(d, first + r);
+        }
+    } else if (g->a.row_offsets) {
+        const char *data = g->a.data;
+        const int64_t *offsets = g->a.row_offsets + d->row + first;
+        for (int64_t r = 0, size = g->b.format->input_size; r < count; r++) {
+            starts[r] = data + offsets[r] * size;
         }
     } else {
         const char *start = row_start(d, first);
@@ -172,6 +180,9 @@ static void start_band(band_state *w, const tile_kernel *kernel, char *scratch, 
         int count = (int)min_i64(d->rows - first, ROW_GROUP);
         locate_rows(d, first, count, group, copies);
         kernel->prepare_rows(d, first, count, &from);
+    }
+    if (kernel->start_band && !done_before) {
+        kernel->start_band(d);
     }
 }
 
@@ -343,6 +354,7 @@ static void multiply_block(const band_state *w, const panel *p, tile *t, bool la
     t->sums_pitch = p->direct ? t->sums_pitch : p->pitch * size;
     bool finishes = last && !p->direct, prefetches = finishes && g->b.steps > TILE_DEPTH / 2;
     char *unfinished = t->sums;
+    int most_unfinished = p->kernel->needs_l1 ? FINISH_ROWS / 2 : FINISH_ROWS;
     for (int i = 0, first = p->first_row, finished = first; i < p->tiles; i++) {
         int rows = p->tile_rows + (i < p->taller);
         if (prefetches) {
@@ -353,7 +365,7 @@ static void multiply_block(const band_state *w, const panel *p, tile *t, bool la
         t->a.starts += rows;
         t->sums += rows * t->sums_pitch;
         first += rows;
-        if (finishes && (first + rows - finished > FINISH_ROWS || i + 1 == p->tiles)) {
+        if (finishes && (first + rows - finished > most_unfinished || i + 1 == p->tiles)) {
             finish_rows(t, p, unfinished, finished, first - finished);
             finished = first;
             /* Without earlier blocks, the next rows can have the same, cached, sums. */

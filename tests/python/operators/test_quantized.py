@@ -148,6 +148,38 @@ def test_conv_integer(seed):
     check(*split_model(conv, arrays, "x" if seed % 5 else "x w wz"), [expected.astype(np.int32)])
 
 
+@pytest.mark.parametrize(("left", "right"), list(itertools.product(BYTES, BYTES)))
+@pytest.mark.parametrize("size", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("groups", "inputs"), [(1, 1), (1, 2), (1, 3), (1, 4), (1, 30), (1, 601), (5, 4), (2, 7)]
+)
+def test_conv_integer_on_any_number_of_channels(left, right, size, groups, inputs):
+    """Dilation changes how the weights are packed, and both layers have the same ones."""
+    rng = np.random.default_rng(inputs)
+    arrays = {
+        "x": codes(rng, left, (2, groups * inputs, 7, 8)),
+        "w": codes(rng, right, (groups * 67, inputs, size, size)),
+        "xz": codes(rng, left),
+        "wz": codes(rng, right) if right == np.uint8 else right(0),
+    }
+    x = (arrays["x"].astype(np.float64) - arrays["xz"]).reshape(2, groups, inputs, 7, 8)
+    w = (arrays["w"].astype(np.float64) - arrays["wz"]).reshape(groups, 67, inputs, size, size)
+    nodes, expected = [], []
+    for step, name in enumerate("yz", 1):
+        nodes.append(node("ConvInteger", "x w xz wz", name, group=groups, dilations=[step] * 2))
+        windows = np.lib.stride_tricks.sliding_window_view(x, [(size - 1) * step + 1] * 2, (3, 4))
+        sums = np.einsum("bgcyxij,gocij->bgoyx", windows[..., ::step, ::step], w, optimize=True)
+        expected.append(sums.reshape(2, -1, *sums.shape[3:]).astype(np.int32))
+    check(*split_model(nodes, arrays, "x", outputs="y z"), expected, tolerance=0)
+
+
+@pytest.mark.parametrize("shape", [(1, 0, 3, 3), (0, 3, 3, 3)])
+def test_conv_integer_on_empty_inputs(shape):
+    arrays = {"x": np.zeros(shape, np.int8), "w": np.ones((2, shape[1], 1, 1), np.int8)}
+    expected = np.zeros((shape[0], 2, 3, 3), np.int32)
+    check(*split_model(node("ConvInteger", "x w"), arrays, "x"), [expected])
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_qlinear_conv(seed):
     rng = np.random.default_rng(seed)

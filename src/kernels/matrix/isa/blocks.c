@@ -206,7 +206,11 @@ ALWAYS_INLINE void multiply_fixed(const tile *t, int rows, int vectors, int vari
 
 static void multiply_expanded(const tile *t, int rows, int vectors) {
     (void)vectors;
-    multiply_rows(t, rows, VECTORS, 0);
+    if (t->columns <= LANES) {
+        multiply_rows(t, rows, 1, 0);
+    } else {
+        multiply_rows(t, rows, VECTORS, 0);
+    }
 }
 
 static char *prepared_row(const band *d, int64_t row) {

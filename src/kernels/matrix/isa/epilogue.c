@@ -27,11 +27,13 @@ void ISA_NAME(finish_integers)(const gemm_epilogue *e, const gemm_sums *sums, co
         finish_with(e, sums, true, integers_as_floats, offsets);
         return;
     }
-    for (int64_t r = 0; r < sums->rows; r++) {
-        for (int64_t c = 0; c < sums->columns; c += LANES) {
-            vu sum = (vu)vi_load((const int32_t *)sums->data + r * sums->pitch + c);
-            vf_store_n((int32_t *)sums->out + r * sums->out_pitch + c,
-                       (vf)(sum + offsets[c / LANES]), min_i64(LANES, sums->columns - c));
+    const gemm_sums s = *sums; /* or each store would have it read again */
+    for (int64_t c = 0; c < s.columns; c += LANES) {
+        vu offset = offsets[c / LANES];
+        int64_t lanes = min_i64(LANES, s.columns - c);
+        for (int64_t r = 0; r < s.rows; r++) {
+            vu sum = (vu)vi_load((const int32_t *)s.data + r * s.pitch + c);
+            vf_store_n((int32_t *)s.out + r * s.out_pitch + c, (vf)(sum + offset), lanes);
         }
     }
 }

@@ -1,6 +1,7 @@
 /* The epilogue on f32, which every format's results pass through. */
 #pragma once
 
+#include "kernels/isa/streaming.h"
 #include "kernels/isa/vec_bytes.h"
 #include "kernels/matrix/format.h"
 
@@ -38,40 +39,84 @@ typedef struct linear_pass {
     int64_t residual_pitch;
     float_range bounds;
     float steps; /* of the codes, for each unit */
-    int zero;
+    int zero, flip;
 } linear_pass;
 
-ALWAYS_INLINE void linear_column(const linear_pass *p, column_terms terms, int64_t c, int64_t lanes,
-                                 bool encodes, true_sums_fn *true_sums, const void *context) {
+enum { PASS_VECTORS = VECTOR_REGISTERS / 8 }; /* the columns whose terms registers can hold */
+
+/* A NaN gets the lowest code. */
+ALWAYS_INLINE void store_codes(const linear_pass *p, uint8_t *to, const vf *x, int vectors,
+                               int64_t lanes) {
+    const int bias_bits = ((vi)vf_splat(LOW_BITS_BIAS))[0];
+    vi codes[4];
+    UNROLL for (int v = 0; v < vectors; v++) {
+        vf bounded = vf_min(vf_max(x[v], vf_splat(p->bounds.low)), vf_splat(p->bounds.high));
+        codes[v] = (vi)vf_fma(bounded, vf_splat(p->steps), vf_splat(LOW_BITS_BIAS));
+        if (vectors == 4) {
+            codes[v] += p->zero - 128 - bias_bits; /* signed bytes, which pack fastest */
+        } else {                                   /* adding a byte's top bit flips it */
+            vi_store_bytes(to + (ptrdiff_t)v * LANES, codes[v] + (p->zero + p->flip), lanes);
+        }
+    }
+    if (vectors == 4) {
+        vf_store(to, (vf)((vu)vi_pack_bytes(codes) ^ (uint32_t)(p->flip ^ 128) * 0x01010101U));
+    }
+}
+
+/* With a constant `lanes`, a whole vector needs no mask. */
+ALWAYS_INLINE vf load_lanes(const float *from, int64_t lanes) {
+    return lanes == LANES ? vf_load(from) : vf_load_n(from, lanes);
+}
+
+/* Every row of some vectors of columns from `c` on, each with `lanes` of them. */
+ALWAYS_INLINE void linear_columns(const linear_pass *p, const gemm_epilogue *e, int64_t c,
+                                  int vectors, int64_t lanes, bool encodes, true_sums_fn *true_sums,
+                                  const void *context) {
+    column_terms terms[PASS_VECTORS];
+    UNROLL for (int64_t v = 0; v < vectors; v++) {
+        terms[v] = column_terms_at(e, c + v * LANES, lanes);
+    }
     const float *from = (const float *)p->sums.data + c;
     for (int64_t r = 0; r < p->sums.rows; r++, from += p->sums.pitch) {
-        vf x = true_sums(context, lanes == LANES ? vf_load(from) : vf_load_n(from, lanes), r, c);
-        x = x * terms.gain + terms.bias; /* no FMA: the graph rounds after each of the two */
+        vf x[PASS_VECTORS];
+        UNROLL for (int64_t v = 0; v < vectors; v++) {
+            x[v] = true_sums(context, load_lanes(from + v * LANES, lanes), r, c + v * LANES);
+            x[v] = x[v] * terms[v].gain + terms[v].bias; /* no FMA: the graph rounds after each */
+        }
         if (p->residual) {
-            const float *residual = p->residual + r * p->residual_pitch + c;
-            x += lanes == LANES ? vf_load(residual) : vf_load_n(residual, lanes);
+            UNROLL for (int64_t v = 0; v < vectors; v++) {
+                x[v] += load_lanes(p->residual + r * p->residual_pitch + c + v * LANES, lanes);
+            }
         }
         int64_t at = r * p->sums.out_pitch + c;
-        if (encodes) { /* a NaN gets the lowest code */
-            x = vf_min(vf_max(x, vf_splat(p->bounds.low)), vf_splat(p->bounds.high));
-            vi codes = (vi)vf_fma(x, vf_splat(p->steps), vf_splat(LOW_BITS_BIAS)) + p->zero;
-            vi_store_bytes((uint8_t *)p->sums.out + at, codes, lanes);
-        } else if (lanes == LANES) {
-            vf_store((float *)p->sums.out + at, clamp(x, p->bounds));
-        } else {
-            vf_store_n((float *)p->sums.out + at, clamp(x, p->bounds), lanes);
+        if (encodes) {
+            store_codes(p, (uint8_t *)p->sums.out + at, x, vectors, lanes);
+            continue;
+        }
+        UNROLL for (int64_t v = 0; v < vectors; v++) {
+            float *to = (float *)p->sums.out + at + v * LANES;
+            if (lanes == LANES) {
+                vf_store(to, clamp(x[v], p->bounds));
+            } else {
+                vf_store_n(to, clamp(x[v], p->bounds), lanes);
+            }
         }
     }
 }
 
 ALWAYS_INLINE void run_linear(linear_pass p, const gemm_epilogue *e, bool encodes,
                               true_sums_fn *true_sums, const void *context) {
-    int64_t c = 0, tail = p.sums.columns % LANES;
-    for (; c + LANES <= p.sums.columns; c += LANES) {
-        linear_column(&p, column_terms_at(e, c, LANES), c, LANES, encodes, true_sums, context);
+    int64_t c = 0, width = (int64_t)PASS_VECTORS * LANES;
+    for (; c + width <= p.sums.columns; c += width) {
+        linear_columns(&p, e, c, PASS_VECTORS, LANES, encodes, true_sums, context);
     }
-    if (tail > 0) {
-        linear_column(&p, column_terms_at(e, c, tail), c, tail, encodes, true_sums, context);
+    if (encodes && PASS_VECTORS > 2 && c + width / 2 <= p.sums.columns) { /* a first layer */
+        linear_columns(&p, e, c, PASS_VECTORS / 2, LANES, encodes, true_sums, context);
+        c += width / 2;
+    }
+    for (; c < p.sums.columns; c += LANES) {
+        linear_columns(&p, e, c, 1, min_i64(LANES, p.sums.columns - c), encodes, true_sums,
+                       context);
     }
 }
 
@@ -85,10 +130,12 @@ void ISA_NAME(finish_integers)(const gemm_epilogue *e, const gemm_sums *sums, co
 static inline void aim_at_codes(linear_pass *p, byte_code code) {
     float lowest = (float)-code.zero * code.scale;
     float highest = (float)(code.highest - code.zero) * code.scale;
-    p->bounds.low = fminf(fmaxf(p->bounds.low, lowest), highest);
-    p->bounds.high = fmaxf(fminf(p->bounds.high, highest), lowest);
+    float low = p->bounds.low, high = p->bounds.high; /* fminf() would be a call */
+    p->bounds.low = low > lowest ? (low < highest ? low : highest) : lowest;
+    p->bounds.high = high < highest ? (high > lowest ? high : lowest) : highest;
     p->steps = 1 / code.scale;
-    p->zero = code.zero + code.flip; /* adding a byte's top bit flips it */
+    p->zero = code.zero;
+    p->flip = code.flip;
 }
 
 /* The whole epilogue. Only with `may_encode` does it have the code to give bytes in one pass. */

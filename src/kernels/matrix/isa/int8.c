@@ -1,17 +1,20 @@
 /* The format "int8": unsigned bytes of A times signed bytes of B, four at a time. A step of a
  * column is one such quad. The sum of each column follows the panels. */
+#include <stdlib.h>
+
 #include "kernels/matrix/isa/epilogue.h"
 #include "kernels/matrix/isa/integers.h"
 
 enum { NATIVE, EMULATED };
 enum {
     MOST_VECTORS = VECTOR_REGISTERS / 8,
-    NATIVE_ROWS = 6,
     EMULATED_ROWS = 4, /* widening the bytes takes registers */
 };
 
 #define SUM_VECTOR vi
-#define MOST_ROWS(vectors, variant) ((variant) == NATIVE ? NATIVE_ROWS : EMULATED_ROWS)
+/* A narrow tile needs more rows to hide the instruction's latency. */
+#define NATIVE_ROWS(vectors) ((vectors) < MOST_VECTORS ? TILE_ROWS : 6)
+#define MOST_ROWS(vectors, variant) ((variant) == NATIVE ? NATIVE_ROWS(vectors) : EMULATED_ROWS)
 #include "kernels/matrix/isa/tile.h"
 
 #define QUAD_INPUT ((input_sizes){.element = 1, .step = QUAD})
@@ -45,46 +48,80 @@ static void sum_columns(gemm_b *b) {
 
 /* ---- The rows of A ---- */
 
-/* Short segments, as in a network's first layer, are not worth a call. */
-ALWAYS_INLINE void copy_segment(uint8_t *to, const uint8_t *from, int64_t length) {
-    enum { PIECE = 16 };
-    if (length < PIECE || length > 2 * PIECE) {
-        memcpy(to, from, (size_t)length);
-        return;
+/* Copies into room that may be written to the end of its last vector. */
+static void copy_unsigned(uint8_t *to, const uint8_t *from, int64_t length, int flip) {
+    vu bits = (vu){0} + (uint32_t)flip * 0x01010101U;
+    int64_t k = 0;
+    for (; k + (int64_t)sizeof(vf) <= length; k += sizeof(vf)) {
+        vf_store(to + k, (vf)((vu)vi_load(from + k) ^ bits));
     }
-    memcpy(to, from, PIECE);
-    memcpy(to + length - PIECE, from + length - PIECE, PIECE);
-}
-
-/* Flips the sign bits of a row in place if it must, and gives the sum of its bytes. */
-static uint32_t flip_and_sum(uint8_t *row, int64_t depth, int flip) {
-    vu sums = {0};
-    for (int64_t k = 0; k < depth; k += sizeof(vf)) {
-        vus bytes = (vus)vi_load(row + k) ^ (uint16_t)(flip * 0x0101);
-        vf_store(row + k, (vf)bytes);
-        sums += (vu)vi_dot2((vs)((bytes & 0xFF) + (bytes >> 8)), (vs){0} + 1);
+    int64_t quads = (length - k) / QUAD;
+    vf_store(to + k, (vf)((vu)vf_load_n(from + k, quads) ^ bits));
+    for (k += quads * QUAD; k < length; k++) {
+        to[k] = (uint8_t)(from[k] ^ flip);
     }
-    return vu_sum(sums);
 }
 
 /* Makes each row one unsigned segment that may be read to the end of its last quad. */
 static void copy_rows(const band *d, int64_t first, int count, const row_list *from) {
+    enum { SHORT_ROW = 256 };
     const gemm *g = d->g;
+    ASSERT(g->a.padding == 0);
     const row_list rows = *from; /* or each store of bytes would have it read again */
-    int64_t depth = g->b.depth, length = depth / rows.segments, pitch = row_pitch_bytes(depth);
-    for (int r = 0; r < count; r++) {
-        uint8_t *row = (uint8_t *)d->room + (first + r) * pitch;
-        d->a.starts[first + r] = row;
-        /* The padding becomes 0 once it is flipped. */
-        vf_store(row + (max_i64(depth - 1, 0) & -(int64_t)sizeof(vf)),
-                 (vf)((vu){0} + (uint32_t)g->zeros.flip * 0x01010101U));
-        const uint8_t *start = rows.starts[r];
+    int64_t depth = g->b.depth, length = depth / rows.segments;
+    int64_t pitch = row_pitch_bytes(depth + (int64_t)sizeof(vf));
+    uint8_t *copies = (uint8_t *)d->room + first * pitch;
+    const uint8_t *start = rows.starts[0];
+    bool together = rows.segments == 1 && depth <= SHORT_ROW;
+    for (int r = 1; together && r < count; r++) {
+        together = rows.starts[r] == start + r * depth;
+    }
+    if (together) {
+        copy_unsigned(copies, start + *rows.offsets, count * depth, g->zeros.flip);
+    }
+    for (int r = 0; !together && r < count; r++) {
         for (int64_t s = 0; s < rows.segments; s++) {
-            copy_segment(row + s * length, start + rows.offsets[s], length);
+            copy_unsigned(copies + r * pitch + s * length,
+                          (const uint8_t *)rows.starts[r] + rows.offsets[s], length, g->zeros.flip);
         }
-        if (g->zeros.flip || g->zeros.b) {
-            ((uint32_t *)d->row_terms)[first + r] = flip_and_sum(row, depth, g->zeros.flip);
+    }
+    for (int r = 0; r < count; r++) {
+        d->a.starts[first + r] = copies + r * (together ? depth : pitch);
+    }
+}
+
+/* Of a row, the bytes that count. */
+static int64_t true_depth(const gemm *g) {
+    return g->b.depth - g->a.padding * max_i64(g->a.segments, 1);
+}
+
+ALWAYS_INLINE vu sum_quads(vu quads) {
+    vus pairs = (vus)quads;
+    return (vu)vi_dot2((vs)((pairs & 0xFF) + (pairs >> 8)), (vs){0} + 1);
+}
+
+/* The weights' zero points are made up for with the sum of each row. */
+static void sum_rows(const band *d) {
+    if (!d->g->zeros.b) {
+        return;
+    }
+    int64_t length = true_depth(d->g) / d->a.segments;
+    int64_t whole = length & -(int64_t)sizeof(vf), last_quads = ceil_div(length - whole, QUAD);
+    uint8_t kept[sizeof(vf)] = {0};
+    memset(kept, 0xFF, (size_t)(length - whole));
+    vu mask = (vu)vi_load(kept);
+    for (int64_t r = 0; r < d->rows; r++) {
+        vu sums = {0};
+        for (int64_t s = 0; s < d->a.segments; s++) {
+            const uint8_t *segment = (const uint8_t *)d->a.starts[r] + d->a.offsets[s];
+            for (int64_t k = 0; k < whole; k += sizeof(vf)) {
+                sums += sum_quads((vu)vi_load(segment + k));
+            }
+            if (last_quads > 0) {
+                sums += sum_quads((vu)vf_load_n(segment + whole, last_quads) & mask);
+            }
         }
+        ((uint32_t *)d->row_terms)[r] = vu_sum(sums);
     }
 }
 
@@ -98,7 +135,9 @@ enum { MOST_SORTED_STEPS = 1152, LEAST_SORTED_ROWS = 16 };
 
 typedef struct sorted_steps {
     int32_t safe, count; /* both 0 if the block is not sorted */
-    int32_t steps[MOST_SORTED_STEPS];
+    struct step_place {
+        int32_t a, b; /* in bytes: in a row, and in the block */
+    } steps[MOST_SORTED_STEPS];
 } sorted_steps;
 
 static size_t block_room(const gemm_b *b) {
@@ -120,12 +159,18 @@ static void sort_steps(tile *t) {
     sorted_steps *sorted = (sorted_steps *)t->band->block_room;
     bool pays = HAS_SMALL_DOT4 && t->b_pitch == MOST_VECTORS * sizeof(vf) &&
                 t->band->rows >= LEAST_SORTED_ROWS;
-    int32_t count = pays ? (int32_t)t->steps : 0, safe = 0;
-    const char *b = t->b;
-    for (int32_t step = 0; step < count; step++, b += MOST_VECTORS * sizeof(vf)) {
-        /* Both places are free, and writing to both spares a branch that cannot be predicted. */
-        sorted->steps[safe] = sorted->steps[count - 1 - (step - safe)] = step;
-        safe += is_safe(b);
+    for (int64_t s = 0; pays && s < t->a.segments; s++) {
+        pays = llabs(t->a.offsets[s]) + t->band->g->b.depth < INT32_MAX;
+    }
+    int32_t count = pays ? (int32_t)(t->a.segments * t->steps) : 0, safe = 0, done = 0;
+    for (int64_t s = 0; done < count; s++) {
+        int32_t a = (int32_t)(t->a.offsets[s] + t->first_step * QUAD);
+        for (int32_t end = done + (int32_t)t->steps; done < end; done++, a += QUAD) {
+            struct step_place place = {.a = a, .b = done * MOST_VECTORS * (int32_t)sizeof(vf)};
+            /* Both are free, and writing to both spares a branch that cannot be predicted. */
+            sorted->steps[safe] = sorted->steps[count - 1 - (done - safe)] = place;
+            safe += is_safe(t->b + place.b);
+        }
     }
     sorted->safe = safe;
     sorted->count = count;
@@ -133,18 +178,18 @@ static void sort_steps(tile *t) {
 
 ALWAYS_INLINE void add_steps(const tile *t, vi sums[][TILE_VECTORS], int64_t begin, int64_t end,
                              bool safe) {
-    const int32_t *steps = ((const sorted_steps *)t->band->block_room)->steps;
+    const struct step_place *steps = ((const sorted_steps *)t->band->block_room)->steps;
     const char *a[EMULATED_ROWS];
     UNROLL for (int r = 0; r < EMULATED_ROWS; r++) {
-        a[r] = (const char *)t->a.starts[r] + t->first_step * QUAD;
+        a[r] = t->a.starts[r];
     }
     uintptr_t prefetch = t->prefetch + (uintptr_t)begin * t->prefetch_step;
     for (int64_t i = begin; i < end; i++, prefetch += t->prefetch_step) {
         prefetch_to_l2(prefetch);
         UNROLL for (int r = 0; r < EMULATED_ROWS; r++) {
-            vi quad = vi_splat_quad(a[r] + (int64_t)steps[i] * QUAD);
+            vi quad = vi_splat_quad(a[r] + steps[i].a);
             UNROLL for (int v = 0; v < MOST_VECTORS; v++) {
-                vi b = (vi)load_vector(t->b + steps[i] * sizeof(vf) * MOST_VECTORS, v);
+                vi b = (vi)load_vector(t->b + steps[i].b, v);
                 sums[r][v] = safe ? vi_dot4_small(false, sums[r][v], quad, b)
                                   : vi_dot4(false, sums[r][v], quad, b);
             }
@@ -201,7 +246,7 @@ static void finish(const tile *t, int64_t first, const gemm_epilogue *e, const g
             continue;
         }
         vu zeros = (vu)vf_load_n(g->zeros.b + t->column + c, min_i64(LANES, sums->columns - c));
-        offsets[c / LANES] += zeros * ((uint32_t)g->b.depth * (uint32_t)g->zeros.a);
+        offsets[c / LANES] += zeros * ((uint32_t)true_depth(g) * (uint32_t)g->zeros.a);
         int32_t *sum = (int32_t *)sums->data + c;
         for (int64_t r = 0; r < sums->rows; r++, sum += sums->pitch) {
             vf_store(sum, (vf)((vu)vi_load(sum) - zeros * row_sums[r]));
@@ -212,27 +257,24 @@ static void finish(const tile *t, int64_t first, const gemm_epilogue *e, const g
 
 /* ---- The format ---- */
 
+#define NATIVE_KERNEL                                                                 \
+    .most_rows = {0, NATIVE_ROWS(1), NATIVE_ROWS(2), NATIVE_ROWS(3), NATIVE_ROWS(4)}, \
+    .start_band = sum_rows, .multiply = multiply_native, .finish = finish
+#define EMULATED_KERNEL                                                                         \
+    .most_rows = {0, EMULATED_ROWS, EMULATED_ROWS, EMULATED_ROWS, EMULATED_ROWS},               \
+    .block_depth = MOST_SORTED_STEPS * QUAD, .start_band = sum_rows, .start_block = sort_steps, \
+    .multiply = multiply_emulated, .finish = finish
+
 static const tile_kernel *kernel(const gemm *g, int64_t column) {
-#define ROWS_OF_ANY_WIDTH(rows) \
-    { 0, rows, rows, rows, rows }
-    static const tile_kernel in_place = {
-        .most_rows = ROWS_OF_ANY_WIDTH(NATIVE_ROWS), .multiply = multiply_native, .finish = finish};
-    static const tile_kernel on_copies = {.most_rows = ROWS_OF_ANY_WIDTH(NATIVE_ROWS),
-                                          .prepare_rows = copy_rows,
-                                          .multiply = multiply_native,
-                                          .finish = finish};
-    static const tile_kernel emulated = {.most_rows = ROWS_OF_ANY_WIDTH(EMULATED_ROWS),
-                                         .block_depth = MOST_SORTED_STEPS * QUAD,
-                                         .prepare_rows = copy_rows,
-                                         .start_block = sort_steps,
-                                         .multiply = multiply_emulated,
-                                         .finish = finish};
+    static const tile_kernel in_place[] = {
+        [NATIVE] = {NATIVE_KERNEL}, [EMULATED] = {EMULATED_KERNEL}};
+    static const tile_kernel on_copies[] = {
+        [NATIVE] = {NATIVE_KERNEL, .prepare_rows = copy_rows},
+        [EMULATED] = {EMULATED_KERNEL, .prepare_rows = copy_rows}};
     (void)column;
-    if (!has_native_dot4()) {
-        return &emulated;
-    }
     bool whole_quads = g->b.depth % (QUAD * max_i64(g->a.segments, 1)) == 0;
-    return whole_quads && !g->zeros.flip && !g->zeros.b ? &in_place : &on_copies;
+    const tile_kernel *kernels = whole_quads && !g->zeros.flip ? in_place : on_copies;
+    return &kernels[has_native_dot4() ? NATIVE : EMULATED];
 }
 
 static bool suits(const gemm_request *r) {

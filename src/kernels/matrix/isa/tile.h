@@ -97,9 +97,10 @@ ALWAYS_INLINE void store_sums(const tile *t, sum_vector sums[][TILE_VECTORS], in
             }
         }
     }
-    UNROLL for (int r = 0; r < rows; r++) {
+    UNROLL for (int r = 0; r < rows; r++, to += pitch) {
+        __asm__("" : "+r"(to)); /* or every address above is kept, in a register of its own */
         UNROLL for (int v = 0; v < vectors; v++) {
-            vf_store(to + r * pitch + v * sizeof(vf), (vf)sums[r][v]);
+            vf_store(to + v * sizeof(vf), (vf)sums[r][v]);
         }
     }
 }
