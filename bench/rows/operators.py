@@ -6,6 +6,7 @@ import numpy as np
 
 from bench.onnx_rows import ENGINES, Operator, operator_row
 from bench.row import Row
+from bench.zoo import Feeds
 
 # ncnn takes the first axis for a batch, which a matrix lacks.
 MATRIX_ENGINES = {name: engine for name, engine in ENGINES.items() if name != "ncnn"}
@@ -30,7 +31,7 @@ def _product_row(m: int, k: int, n: int, constant: bool = True) -> Row:
 def _byte_convolution(inputs: int, outputs: int, groups: int, size: int) -> Operator:
     random = np.random.default_rng(0)
     x = random.integers(0, 128, (1, inputs, size, size), np.uint8)  # small, so no peer saturates
-    constants = {
+    constants: Feeds = {
         "x_scale": np.array(0.02, np.float32),
         "x_zero": np.array(3, np.uint8),
         "w": random.integers(-64, 64, (outputs, inputs // groups, 3, 3), np.int8),
