@@ -168,7 +168,8 @@ static void sort_steps(tile *t) {
         for (int32_t end = done + (int32_t)t->steps; done < end; done++, a += QUAD) {
             struct step_place place = {.a = a, .b = done * MOST_VECTORS * (int32_t)sizeof(vf)};
             /* Both are free, and writing to both spares a branch that cannot be predicted. */
-            sorted->steps[safe] = sorted->steps[count - 1 - (done - safe)] = place;
+            sorted->steps[safe] = place;
+            sorted->steps[count - 1 - (done - safe)] = place;
             safe += is_safe(t->b + place.b);
         }
     }
