@@ -3,6 +3,8 @@
 
 #include "kernels/dispatch.h"
 
+enum { QUAD = 4 }; /* the bytes that a dot product takes in one step */
+
 /* A byte stands for ((byte ^ flip) - zero) * scale. Flipping the sign bit makes every signed type
  * an unsigned one with a higher zero, so the kernels know only unsigned codes. */
 typedef struct byte_code {

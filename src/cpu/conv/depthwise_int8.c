@@ -18,7 +18,6 @@ static status plan(conv_layer *l, arena *memory) {
     if (!blocks) {
         return fail_memory();
     }
-    l->flips_input = l->type == SPRAT_I8;
     int64_t work = l->batch * window_output_count(&l->window) * l->groups;
     windows_plan(l, work > 1 << 15 ? l->threads : 1, blocks);
     windows_plan_scratch(l, 0, blocks);

@@ -29,8 +29,7 @@ static bool is_pointwise(const conv_layer *l) {
             return false;
         }
     }
-    return l->x_pitch != 0 && l->groups == 1 && !conv_activates_input(l) && !l->flips_input &&
-           !l->segment_taps;
+    return l->x_pitch != 0 && l->groups == 1 && !conv_changes_input(l);
 }
 
 static int64_t panel_count(const conv_layer *l) {
@@ -60,15 +59,12 @@ static status plan_whole(conv_layer *l, direct_plan *p, const gemm_b *b, arena *
     return SPRAT_OK;
 }
 
-/* A byte is in many windows. So it is staged once, in a form that products read in place. */
-static void plan_bytes(conv_layer *l) {
-    l->flips_input = l->type == SPRAT_I8;
-    if (l->inputs % GEMM_BYTE_STEP != 0) {
-        const window_axis *last = &l->window.axes[l->window.rank - 1];
-        l->segment_taps = l->groups == 1 && last->dilation == 1 ? last->size : 1;
-        int64_t length = l->segment_taps * l->inputs;
-        l->padding = round_up(length, GEMM_BYTE_STEP) - length;
-    }
+/* A byte is in many windows. So it is staged once, in segments that products read in place. */
+static void plan_padding(conv_layer *l) {
+    const window_axis *last = &l->window.axes[l->window.rank - 1];
+    l->segment_taps = l->groups == 1 && last->dilation == 1 ? last->size : 1;
+    int64_t length = l->segment_taps * l->inputs;
+    l->padding = round_up(length, QUAD) - length;
 }
 
 static status plan(conv_layer *l, arena *memory) {
@@ -78,8 +74,8 @@ static status plan(conv_layer *l, arena *memory) {
     }
     p->rows = l->batch * window_output_count(&l->window);
     p->input_size = (int64_t)dtype_size(l->type);
-    if (dtype_is_int8(l->type)) {
-        plan_bytes(l);
+    if (dtype_is_int8(l->type) && l->inputs % QUAD != 0) {
+        plan_padding(l);
     }
     /* Fast formats work on a copy of the windows, which is slow to make from short pixels. */
     l->packed_variant = l->constant && (p->rows >= 8 || l->accuracy == GEMM_ROUNDED) &&

@@ -23,7 +23,6 @@ typedef struct conv_layer {
     int64_t x_pitch; /* 0 unless x has pixels */
     int64_t y_pitch, residual_pitch;
     fusion fusion;
-    bool flips_input; /* signed bytes are staged, as unsigned ones */
     /* Where a pixel's bytes are not whole steps, the matrix has `padding` empty rows after each
      * segment of `segment_taps` taps. Else both are 0. */
     int64_t segment_taps, padding;
@@ -129,6 +128,11 @@ static inline bool conv_is_rotated(const conv_layer *l) {
 
 static inline bool conv_activates_input(const conv_layer *l) {
     return l->fusion.input_activation.kind != UNARY_IDENTITY;
+}
+
+/* Whether x cannot be read as it is: it is activated, its bytes are signed, or they are padded. */
+static inline bool conv_changes_input(const conv_layer *l) {
+    return conv_activates_input(l) || l->type == SPRAT_I8 || l->segment_taps;
 }
 
 /* In place, on a copy of some inputs. */

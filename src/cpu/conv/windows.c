@@ -63,8 +63,8 @@ static bool needs_staging(const conv_layer *l, const box *inputs) {
         }
     }
     /* With few channels, a run is long enough for the tiles only if it spans adjacent pixels. */
-    return conv_activates_input(l) || l->flips_input || l->segment_taps || stages_codes(l) ||
-           l->x_strides[1] != 1 || (l->x_pitch == 0 && l->inputs < 8);
+    return conv_changes_input(l) || stages_codes(l) || l->x_strides[1] != 1 ||
+           (l->x_pitch == 0 && l->inputs < 8);
 }
 
 static box whole_input_box(const conv_layer *l) {
@@ -232,7 +232,7 @@ static void stage(const conv_job *job, const box *b, int64_t x_at, char *staged,
     }
     memset(staged + b->count[0] * bytes[0], 0, (size_t)l->padding); /* of the last segment */
     conv_activate_input(l, (float *)staged, b->count[0] * to[0]);
-    if (l->flips_input) {
+    if (l->type == SPRAT_I8) { /* kernels take unsigned bytes */
         KERNELS(quantize_kernels)->flip((uint8_t *)staged, (uint8_t *)staged, b->count[0] * to[0]);
     }
     memcpy(strides, to, (size_t)b->rank * sizeof *to);

@@ -70,7 +70,9 @@ static void flip(uint8_t *to, const uint8_t *from, int64_t count) {
     for (; i + (int64_t)sizeof(vi) <= count; i += sizeof(vi)) {
         vf_store(to + i, (vf)((vu)vi_load(from + i) ^ 0x80808080U));
     }
-    for (; i < count; i++) {
+    int64_t quads = (count - i) / QUAD;
+    vf_store_n(to + i, (vf)((vu)vf_load_n(from + i, quads) ^ 0x80808080U), quads);
+    for (i += quads * QUAD; i < count; i++) {
         to[i] = from[i] ^ 0x80;
     }
 }

@@ -3,8 +3,9 @@
 #include <math.h>
 
 #include "kernels/isa/streaming.h"
+#include "kernels/quantize.h"
 
-enum { BLOCK_VECTORS = ROTATION_BLOCK / LANES, QUAD = 4 };
+enum { BLOCK_VECTORS = ROTATION_BLOCK / LANES };
 
 /* ---- Rotating ---- */
 

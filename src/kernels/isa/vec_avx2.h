@@ -12,7 +12,8 @@ ALWAYS_INLINE __m256i first_lanes(int64_t n) {
 }
 
 ALWAYS_INLINE vf vf_load_n(const void *from, int64_t n) {
-    return _mm256_maskload_ps(from, first_lanes(n));
+    bool whole = __builtin_constant_p(n) && n == LANES; /* the compiler would keep the mask */
+    return whole ? vf_load(from) : (vf)_mm256_maskload_ps(from, first_lanes(n));
 }
 
 ALWAYS_INLINE void vf_store_n(void *to, vf v, int64_t n) {

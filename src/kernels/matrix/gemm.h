@@ -129,8 +129,6 @@ typedef struct gemm_source {
     const void *context;
 } gemm_source;
 
-enum { GEMM_BYTE_STEP = 4 };
-
 /* A has bytes if B has 8-bit integers that are not rotated, f64 if B has, and else f32. A row is
  * `segments` runs of depth / segments elements, so that a convolution can name the pixels under its
  * window instead of copying them. Segment s of row m starts at
@@ -144,7 +142,7 @@ typedef struct gemm_a {
     int64_t step;     /* between the elements of a segment; 0 means 1, and others cost a copy */
     int64_t segments; /* 0 means 1, which needs no `segment_offsets` */
     const int64_t *row_offsets, *segment_offsets;
-    /* Bytes are copied unless they are unsigned, and each segment is whole GEMM_BYTE_STEPs. To make
+    /* Bytes are copied unless they are unsigned, and each segment is whole quads. To make
      * it so, it may end with this many that do not count. Their rows of B are left unfilled. */
     int64_t padding;
     /* If set, `data` and `pitch` only tell what to prefetch. Not with `chosen_rows`. */

@@ -4,7 +4,6 @@
 #include "kernels/matrix/isa/epilogue.h"
 
 enum {
-    QUAD = 4,
     VECTORS = VECTOR_REGISTERS / 8,
     PANEL = VECTORS * LANES,
     ROWS = 6,

@@ -63,11 +63,6 @@ ALWAYS_INLINE void store_codes(const linear_pass *p, uint8_t *to, const vf *x, i
     }
 }
 
-/* With a constant `lanes`, a whole vector needs no mask. */
-ALWAYS_INLINE vf load_lanes(const float *from, int64_t lanes) {
-    return lanes == LANES ? vf_load(from) : vf_load_n(from, lanes);
-}
-
 /* Every row of some vectors of columns from `c` on, each with `lanes` of them. */
 ALWAYS_INLINE void linear_columns(const linear_pass *p, const gemm_epilogue *e, int64_t c,
                                   int vectors, int64_t lanes, bool encodes, true_sums_fn *true_sums,
@@ -80,12 +75,12 @@ ALWAYS_INLINE void linear_columns(const linear_pass *p, const gemm_epilogue *e, 
     for (int64_t r = 0; r < p->sums.rows; r++, from += p->sums.pitch) {
         vf x[PASS_VECTORS];
         UNROLL for (int64_t v = 0; v < vectors; v++) {
-            x[v] = true_sums(context, load_lanes(from + v * LANES, lanes), r, c + v * LANES);
+            x[v] = true_sums(context, vf_load_n(from + v * LANES, lanes), r, c + v * LANES);
             x[v] = x[v] * terms[v].gain + terms[v].bias; /* no FMA: the graph rounds after each */
         }
         if (p->residual) {
             UNROLL for (int64_t v = 0; v < vectors; v++) {
-                x[v] += load_lanes(p->residual + r * p->residual_pitch + c + v * LANES, lanes);
+                x[v] += vf_load_n(p->residual + r * p->residual_pitch + c + v * LANES, lanes);
             }
         }
         int64_t at = r * p->sums.out_pitch + c;
@@ -94,12 +89,7 @@ ALWAYS_INLINE void linear_columns(const linear_pass *p, const gemm_epilogue *e, 
             continue;
         }
         UNROLL for (int64_t v = 0; v < vectors; v++) {
-            float *to = (float *)p->sums.out + at + v * LANES;
-            if (lanes == LANES) {
-                vf_store(to, clamp(x[v], p->bounds));
-            } else {
-                vf_store_n(to, clamp(x[v], p->bounds), lanes);
-            }
+            vf_store_n((float *)p->sums.out + at + v * LANES, clamp(x[v], p->bounds), lanes);
         }
     }
 }
@@ -110,7 +100,8 @@ ALWAYS_INLINE void run_linear(linear_pass p, const gemm_epilogue *e, bool encode
     for (; c + width <= p.sums.columns; c += width) {
         linear_columns(&p, e, c, PASS_VECTORS, LANES, encodes, true_sums, context);
     }
-    if (encodes && PASS_VECTORS > 2 && c + width / 2 <= p.sums.columns) { /* a first layer */
+    /* First layers have half a panel of outputs, and so little depth that this pass shows. */
+    if (encodes && PASS_VECTORS > 2 && c + width / 2 <= p.sums.columns) {
         linear_columns(&p, e, c, PASS_VECTORS / 2, LANES, encodes, true_sums, context);
         c += width / 2;
     }

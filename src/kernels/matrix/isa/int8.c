@@ -48,18 +48,13 @@ static void sum_columns(gemm_b *b) {
 
 /* ---- The rows of A ---- */
 
-/* Copies into room that may be written to the end of its last vector. */
-static void copy_unsigned(uint8_t *to, const uint8_t *from, int64_t length, int flip) {
-    vu bits = (vu){0} + (uint32_t)flip * 0x01010101U;
-    int64_t k = 0;
-    for (; k + (int64_t)sizeof(vf) <= length; k += sizeof(vf)) {
-        vf_store(to + k, (vf)((vu)vi_load(from + k) ^ bits));
+static void copy_unsigned(uint8_t *to, const uint8_t *from, int64_t length, bool flips) {
+    if (flips) {
+        ISA_NAME(quantize_kernels).flip(to, from, length);
+    } else {
+        memcpy(to, from, (size_t)length);
     }
-    int64_t quads = (length - k) / QUAD;
-    vf_store(to + k, (vf)((vu)vf_load_n(from + k, quads) ^ bits));
-    for (k += quads * QUAD; k < length; k++) {
-        to[k] = (uint8_t)(from[k] ^ flip);
-    }
+    memset(to + length, 0, QUAD); /* the rest of the last quad is read */
 }
 
 /* Makes each row one unsigned segment that may be read to the end of its last quad. */
@@ -69,7 +64,7 @@ static void copy_rows(const band *d, int64_t first, int count, const row_list *f
     ASSERT(g->a.padding == 0);
     const row_list rows = *from; /* or each store of bytes would have it read again */
     int64_t depth = g->b.depth, length = depth / rows.segments;
-    int64_t pitch = row_pitch_bytes(depth + (int64_t)sizeof(vf));
+    int64_t pitch = row_pitch_bytes(depth + QUAD);
     uint8_t *copies = (uint8_t *)d->room + first * pitch;
     const uint8_t *start = rows.starts[0];
     bool together = rows.segments == 1 && depth <= SHORT_ROW;

@@ -4,8 +4,6 @@
 #include "kernels/isa/vec_bytes.h"
 #include "kernels/matrix/isa/f32.h"
 
-enum { QUAD = 4 }; /* the bytes of one column in one step */
-
 /* A format's `fill`, for bytes. With `flips` each has its top bit flipped. */
 void ISA_NAME(fill_quads)(const gemm_b *b, int64_t row, int64_t column, const gemm_weights *part,
                           bool flips);
