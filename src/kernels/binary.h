@@ -4,13 +4,17 @@
 
 #include "kernels/dispatch.h"
 #include "kernels/functions.h"
-#include "sprat.h"
+#include "kernels/number_size.h"
 
 /* A row, or one element that stands for a whole row. */
 typedef struct operand {
     const void *data;
     bool repeats;
 } operand;
+
+static inline operand operand_from(operand x, int64_t size, int64_t first) {
+    return (operand){(const char *)x.data + (x.repeats ? 0 : first * size), x.repeats};
+}
 
 static inline bool binary_compares(binary_kind kind) {
     return kind >= BINARY_EQUAL;
@@ -20,24 +24,42 @@ static inline bool binary_is_bitwise(binary_kind kind) {
     return kind >= BINARY_AND && kind <= BINARY_XOR;
 }
 
+static inline bool binary_divides(binary_kind kind) {
+    return kind >= BINARY_DIV && kind <= BINARY_FMOD;
+}
+
+/* Whether the kernels take that type as it is. They always take f32, f64, i64 and u64. */
+static inline bool binary_has_kernel(binary_kind kind, sprat_dtype type) {
+    bool is_cheap = kind <= BINARY_MUL || kind == BINARY_MIN || kind == BINARY_MAX;
+    switch (type) {
+    case SPRAT_F32:
+    case SPRAT_F64:
+    case SPRAT_I64:
+    case SPRAT_U64:
+        return true;
+    case SPRAT_I32:
+        is_cheap |= binary_divides(kind) || binary_compares(kind);
+        break;
+    case SPRAT_BOOL:
+    case SPRAT_I8:
+    case SPRAT_U8:
+        is_cheap |= binary_compares(kind);
+        break;
+    case SPRAT_I16:
+    case SPRAT_U16:
+    case SPRAT_U32:
+        break;
+    default:
+        is_cheap = false;
+    }
+    return is_cheap || binary_is_bitwise(kind);
+}
+
 typedef struct binary_kernels {
     /* The kinds before BINARY_AND. */
     void (*f32)(binary_kind kind, float *to, operand a, operand b, int64_t count);
-    void (*f64)(binary_kind kind, double *to, const double *a, const double *b, int64_t count);
-    /* Those but BINARY_ATAN2, and the shifts. It wraps. False after a division by zero. */
-    bool (*i64)(binary_kind kind, bool is_unsigned, int64_t *to, const int64_t *a, const int64_t *b,
-                int64_t count);
-    /* BINARY_ADD, BINARY_SUB and BINARY_MUL, which need not know the sign. */
-    void (*u32)(binary_kind kind, uint32_t *to, const uint32_t *a, const uint32_t *b,
-                int64_t count);
-    void (*bitwise)(binary_kind kind, uint8_t *to, const uint8_t *a, const uint8_t *b,
-                    int64_t bytes);
-    void (*invert)(uint8_t *to, const uint8_t *bools, int64_t count);
-    /* For f32, f64, i32, i64 and u64. */
-    void (*compare)(binary_kind kind, sprat_dtype type, uint8_t *to, const void *a, const void *b,
-                    int64_t count);
-    /* `a` where the condition holds, else `b`, for elements of any size. */
-    void (*select)(size_t size, void *to, const uint8_t *condition, const void *a, const void *b,
-                   int64_t count);
+    /* Any kind but a comparison. Integers wrap. False after a division by zero. */
+    bool (*arithmetic)(binary_kind kind, sprat_dtype type, void *to, operand a, operand b,
+                       int64_t count);
 } binary_kernels;
 DECLARE_KERNELS(binary_kernels);

@@ -29,5 +29,12 @@ typedef struct cast_kernels {
     /* Bool and the integers. */
     void (*to_i64)(int64_t *to, sprat_dtype type, const void *from, int64_t count);
     void (*from_i64)(sprat_dtype type, void *to, const int64_t *from, int64_t count);
+    /* i32, i64 and u64; also from bool and u8. */
+    void (*to_f64)(double *to, sprat_dtype type, const void *from, int64_t count);
+    void (*from_f64)(sprat_dtype type, void *to, const double *from, int64_t count);
+    /* Rounds to the neighbour with an odd last bit, after which a second rounding is exact. */
+    void (*to_odd_f32)(float *to, const double *from, int64_t count);
+    void (*widen_bytes)(int32_t *to, const uint8_t *from, int64_t count);
+    void (*narrow_to_bytes)(uint8_t *to, const int32_t *from, int64_t count);
 } cast_kernels;
 DECLARE_KERNELS(cast_kernels);

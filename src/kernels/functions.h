@@ -83,6 +83,8 @@ typedef enum reduce_kind {
     REDUCE_MAX,
 } reduce_kind;
 
+typedef enum row_norm { NORM_MAX, NORM_L1, NORM_L2 } row_norm;
+
 /* A key whose mask is this far below the best in its row counts as hidden, not merely unlikely. */
 #define ATTENTION_HIDDEN_GAP 5e8F
 

@@ -5,11 +5,12 @@
 
 /* Adjacent rows, each normalised by itself. */
 typedef struct norm_rows {
-    float *to;
-    const float *from;
-    const float *residual;     /* NULL, or rows that are added first */
-    float *sum;                /* where that sum goes: it may be `to` */
-    const float *scale, *bias; /* one row each, or NULL */
+    void *to;
+    const void *from;
+    const float *residual;    /* NULL, or rows that are added first */
+    float *sum;               /* where that sum goes: it may be `to` */
+    const void *scale, *bias; /* one row each, or NULL */
+    int64_t period;           /* if not 0, they have one element for each of so many rows instead */
     int64_t length;
     float epsilon;
     bool rms;

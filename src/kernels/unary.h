@@ -1,4 +1,4 @@
-/* Functions of one f32 operand, on rows in memory. */
+/* Functions of one operand, on rows in memory. */
 #pragma once
 
 #include "kernels/dispatch.h"
@@ -9,8 +9,7 @@ typedef struct unary_kernels {
      * every kind before UNARY_NOT. An element's result does not depend on where it lies. */
     void (*apply)(const unary_function *f, float *to, int64_t to_pitch, const float *from,
                   int64_t from_pitch, int64_t rows, int64_t columns);
+    /* The same for one row of f64. */
+    void (*f64)(const unary_function *f, double *to, const double *from, int64_t count);
 } unary_kernels;
 DECLARE_KERNELS(unary_kernels);
-
-/* The same for one f64. */
-double unary_f64(const unary_function *f, double x);

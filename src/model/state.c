@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "kernels/masks.h"
 #include "model/handover.h"
 
 static void sort_addresses(sprat_state *state) {
@@ -243,8 +244,8 @@ static bool holds_bools(dtype type) {
     return type == SPRAT_BOOL;
 }
 
-/* A caller's true may be any byte but 0. They are copied even if all are 0 or 1, so that no values
- * make a warm run allocate. */
+/* A caller's true may be any byte but 0. The first run of a size copies them even if all are 0 or
+ * 1, so that no values make a warm run allocate or touch a new page. */
 static status accept_bools(sprat_state *state, size_t index) {
     view *input = &state->inputs[index];
     const state_link *l = state->input_links[index];
@@ -253,6 +254,10 @@ static status accept_bools(sprat_state *state, size_t index) {
     }
     void *copy = input->data; /* an input that follows its context is a copy already */
     if (!l || l->output != NO_INDEX) {
+        if (input->type == SPRAT_BOOL && view_bytes(input) <= state->bool_inputs[index].capacity &&
+            KERNELS(mask_kernels)->are_bools(input->data, view_count(input))) {
+            return SPRAT_OK;
+        }
         TRY(buffer_reserve(&state->bool_inputs[index], view_bytes(input), 0));
         copy = state->bool_inputs[index].data;
     }

@@ -1,10 +1,11 @@
-/* The binary, cast, reduce and norm kernels of every instruction set against the portable ones. */
+/* The kernels that work on rows, of every instruction set against the portable ones. */
 #include <math.h>
 #include <string.h>
 
 #include "kernels/cast.h"
-#include "kernels/norm.h"
-#include "kernels/reduce.h"
+#include "kernels/locate.h"
+#include "kernels/masks.h"
+#include "kernels/norm_f64.h"
 #include "testing.h"
 
 enum { ROWS = 19, MAX_LENGTH = 70, ROOM = 2 * ROWS * MAX_LENGTH };
@@ -40,10 +41,36 @@ static void run_arithmetic(isa set, int variant, int64_t length, float *out) {
     KERNELS_FOR(binary_kernels, set)->f32(variant / 3, out, x, y, length);
 }
 
+static const sprat_dtype wide_types[] = {SPRAT_F32, SPRAT_F64, SPRAT_I32, SPRAT_I64, SPRAT_U64};
+
+/* `a` or `b`, in another type. */
+static const void *as_type(sprat_dtype type, const float *x) {
+    static int64_t converted[2][ROOM];
+    cast_row(type, converted[x == b], SPRAT_F32, x, ROOM);
+    return converted[x == b];
+}
+
+static void run_typed_arithmetic(isa set, int variant, int64_t length, float *out) {
+    static const sprat_dtype types[] = {SPRAT_I8,  SPRAT_U8,  SPRAT_I16, SPRAT_U16,
+                                        SPRAT_I32, SPRAT_U32, SPRAT_I64, SPRAT_U64};
+    sprat_dtype type = types[variant % COUNT_OF(types)];
+    binary_kind kind = variant / COUNT_OF(types);
+    int64_t three = 3;
+    operand divisor = {&three, true}, y = {as_type(type, b), length % 3 == 0};
+    if (binary_has_kernel(kind, type) && kind != BINARY_ATAN2) {
+        bool may_fail = binary_divides(kind) || kind == BINARY_POW;
+        assert_true(KERNELS_FOR(binary_kernels, set)
+                        ->arithmetic(kind, type, out, (operand){.data = as_type(type, a)},
+                                     may_fail ? divisor : y, length));
+    }
+}
+
 static void run_comparison(isa set, int variant, int64_t length, float *out) {
-    const binary_kernels *k = KERNELS_FOR(binary_kernels, set);
-    k->compare(BINARY_EQUAL + variant, SPRAT_F32, (uint8_t *)out, a, b, length);
-    k->select(sizeof(float), out + MAX_LENGTH, (uint8_t *)out, a, b, length);
+    const mask_kernels *k = KERNELS_FOR(mask_kernels, set);
+    sprat_dtype type = variant / 6 < 5 ? wide_types[variant / 6] : SPRAT_I8;
+    operand x = {.data = as_type(type, a)}, y = {as_type(type, b), length % 3 == 0};
+    k->compare(BINARY_EQUAL + variant % 6, type, (uint8_t *)out, x, y, length);
+    k->select(1 << length % 4, out + MAX_LENGTH, (operand){.data = out}, x, y, length);
 }
 
 static void run_cast(isa set, int variant, int64_t length, float *out) {
@@ -56,18 +83,51 @@ static void run_cast(isa set, int variant, int64_t length, float *out) {
 
 static void run_reduce(isa set, int variant, int64_t length, float *out) {
     const reduce_kernels *k = KERNELS_FOR(reduce_kernels, set);
-    k->rows(variant, out, a, ROWS, length);
-    k->columns(variant, out + ROOM / 2, a, length + 1, ROWS, length);
+    sprat_dtype type = wide_types[variant / (REDUCE_MAX + 1)];
+    matrix_span m = {type, as_type(type, a), ROWS, length, length + 1};
+    int64_t results[2][MAX_LENGTH];
+    k->rows(variant % (REDUCE_MAX + 1), results[0], &m);
+    k->columns(variant % (REDUCE_MAX + 1), results[1], &m);
+    cast_row(SPRAT_F32, out, type, results[0], ROWS);
+    cast_row(SPRAT_F32, out + ROOM / 2, type, results[1], length);
 }
 
 static void run_locate(isa set, int variant, int64_t length, float *out) {
-    const reduce_kernels *k = KERNELS_FOR(reduce_kernels, set);
-    int64_t found[3][MAX_LENGTH + LOCATE_SLACK] = {0}, begin = 0;
-    k->locate_in_rows(found[0], a, ROWS, length, variant & 1, variant & 2);
-    k->locate_in_columns(found[1], a, length + 1, ROWS, length, variant & 1, variant & 2);
-    k->locate_beyond(found[2], MAX_LENGTH + 1, a, &begin, length, variant & 2 ? 1 : -1,
-                     variant & 1);
+    const locate_kernels *k = KERNELS_FOR(locate_kernels, set);
+    sprat_dtype type = wide_types[variant / 4];
+    matrix_span m = {type, as_type(type, a), ROWS, length, length + 1};
+    int64_t found[5][MAX_LENGTH + LOCATE_SLACK] = {0}, begin = 0;
+    k->in_rows(found[0], &m, variant & 1, variant & 2);
+    k->in_columns(found[1], &m, variant & 1, variant & 2);
+    if (type == SPRAT_F32 || type == SPRAT_I64) {
+        k->beyond(type, found[2], MAX_LENGTH + 1, m.data, &begin, length, as_type(type, b),
+                  variant & 1);
+    }
+    cast_row(SPRAT_F64, found[3], SPRAT_F32, a, length);
+    k->make_keys(SPRAT_F64, found[3], length, variant & 1);
+    k->rank((uint8_t *)found[4], found[3], min_i64(length, MOST_RANKED));
     memcpy(out, found, sizeof found);
+}
+
+static void run_norms_f64(isa set, int variant, int64_t length, float *out) {
+    const norm_f64_kernels *k = KERNELS_FOR(norm_f64_kernels, set);
+    static double y[ROWS * MAX_LENGTH];
+    matrix_span m = {SPRAT_F64, as_type(SPRAT_F64, a), ROWS, length, length};
+    norm_rows job = {.to = y,
+                     .from = m.data,
+                     .scale = as_type(SPRAT_F64, b),
+                     .period = variant & 2,
+                     .length = length,
+                     .epsilon = 0.1F,
+                     .rms = variant & 1};
+    if (variant < 4) {
+        k->softmax(y, &m, variant & 1, variant & 2);
+    } else if (variant < 8) {
+        k->layer_norm(&job, 0, ROWS);
+    } else {
+        k->unit_rows(variant - 8, y, &m);
+    }
+    cast_row(SPRAT_F32, out, SPRAT_F64, y, ROWS * length);
 }
 
 static void run_softmax(isa set, int variant, int64_t length, float *out) {
@@ -101,14 +161,16 @@ static void run_two_pass_norm(isa set, int variant, int64_t length, float *out) 
 static void exact_kernels_match_portable(void **state) {
     (void)state;
     compare_sets(run_arithmetic, 3 * BINARY_AND, 1e-30F);
-    compare_sets(run_comparison, 6, 0);
+    compare_sets(run_typed_arithmetic, 8 * BINARY_EQUAL, 0);
+    compare_sets(run_comparison, 6 * 6, 0);
     compare_sets(run_cast, 10, 0);
-    compare_sets(run_locate, 4, 0);
+    compare_sets(run_locate, 4 * 4, 0);
 }
 
 static void summing_kernels_are_close_to_portable(void **state) {
     (void)state;
-    compare_sets(run_reduce, REDUCE_MAX + 1, 1e-5F);
+    compare_sets(run_reduce, 5 * (REDUCE_MAX + 1), 1e-5F);
+    compare_sets(run_norms_f64, 11, 2e-7F);
     compare_sets(run_softmax, 2, 2e-6F);
     compare_sets(run_layer_norm, 4, 2e-6F);
     compare_sets(run_two_pass_norm, 2, 2e-6F);

@@ -46,6 +46,15 @@ static const stated_error stated_errors[] = {
     {.name = "cos", .function = {.kind = UNARY_COS}, .exact = cos, .units = 4},
     {.name = "tan", .function = {.kind = UNARY_TAN}, .exact = tan, .units = 8},
     {.name = "atan", .function = {.kind = UNARY_ATAN}, .exact = atan, .units = 4},
+    {.name = "asin", .function = {.kind = UNARY_ASIN}, .exact = asin, .units = 6},
+    {.name = "acos", .function = {.kind = UNARY_ACOS}, .exact = acos, .units = 4},
+    {.name = "sinh", .function = {.kind = UNARY_SINH}, .exact = sinh, .units = 1.01},
+    {.name = "cosh", .function = {.kind = UNARY_COSH}, .exact = cosh, .units = 1.01},
+    {.name = "asinh", .function = {.kind = UNARY_ASINH}, .exact = asinh, .units = 1.01},
+    {.name = "acosh", .function = {.kind = UNARY_ACOSH}, .exact = acosh, .units = 1.01},
+    {.name = "atanh", .function = {.kind = UNARY_ATANH}, .exact = atanh, .units = 1.01},
+    {.name = "log1p", .function = {.kind = UNARY_LOG1P}, .exact = log1p, .units = 1.01},
+    {.name = "expm1", .function = {.kind = UNARY_EXPM1}, .exact = expm1, .units = 1.01},
     {.name = "tanh", .function = {.kind = UNARY_TANH}, .exact = tanh, .units = 6},
     {.name = "sigmoid", .function = {.kind = UNARY_SIGMOID}, .exact = sigmoid, .units = 6},
     {.name = "softplus", .function = {.kind = UNARY_SOFTPLUS}, .exact = softplus, .units = 8},
@@ -109,6 +118,52 @@ static void errors_are_as_stated(void **state) {
     }
 }
 
+static void doubles_are_close_to_long_doubles(void **state) {
+    (void)state;
+    static const struct {
+        unary_kind kind;
+        long double (*exact)(long double);
+        double units; /* of 2^-53 */
+    } functions[] = {
+        {UNARY_EXP, expl, 3},     {UNARY_EXPM1, expm1l, 4}, {UNARY_LOG, logl, 3},
+        {UNARY_LOG1P, log1pl, 4}, {UNARY_SIN, sinl, 4},     {UNARY_COS, cosl, 4},
+        {UNARY_TANH, tanhl, 8},   {UNARY_SINH, sinhl, 10},  {UNARY_COSH, coshl, 8},
+        {UNARY_ASINH, asinhl, 8}, {UNARY_ACOSH, acoshl, 8}, {UNARY_ATANH, atanhl, 8},
+        {UNARY_SQRT, sqrtl, 1},   {UNARY_FLOOR, floorl, 0}, {UNARY_CEIL, ceill, 0},
+        {UNARY_ROUND, rintl, 0},
+    };
+    enum { COUNT = SAMPLES / 8 };
+    static double x[COUNT], y[COUNT];
+    uint64_t seed = 4;
+    for (int i = 0; i < COUNT; i++) {
+        uint64_t bits = (uint64_t)random_bits(&seed) << 32 | random_bits(&seed);
+        memcpy(&x[i], &bits, sizeof bits);
+        if (i % 4 != 0) {
+            x[i] = (random_float(&seed) + 1e-7 * random_float(&seed)) * (i % 4 == 1 ? 760 : 3);
+        }
+    }
+    const double special[] = {0.0,       -0.0, 1,       -1,       INFINITY,
+                              -INFINITY, NAN,  DBL_MAX, -DBL_MAX, M_PI,
+                              M_PI_2,    2.5,  709.7,   710.4,    DBL_TRUE_MIN};
+    memcpy(x, special, sizeof special);
+    for (isa set = 0; set < ISA_COUNT; set++) {
+        for (size_t f = 0; cpu_supports(set) && f < COUNT_OF(functions); f++) {
+            KERNELS_FOR(unary_kernels, set)
+                ->f64(&(unary_function){.kind = functions[f].kind}, y, x, COUNT - 1);
+            for (int i = 0; i < COUNT - 1; i++) {
+                long double exact = functions[f].exact(x[i]);
+                long double allowed = functions[f].units * 0x1p-53 * fabsl(exact) + DBL_TRUE_MIN;
+                bool close = y[i] == (double)exact || fabsl(y[i] - exact) <= allowed;
+                if (isnan(exact) ? !isnan(y[i]) : !close || !signbit(y[i]) != !signbit(exact)) {
+                    print_error("%s: function %zu of %.17g is %.17g, not %.17Lg\n", isa_name(set),
+                                f, x[i], y[i], exact);
+                    _fail(__FILE__, __LINE__);
+                }
+            }
+        }
+    }
+}
+
 enum { ROWS = 3, PITCH = 40, UNTOUCHED = 77 };
 
 static void check_rows(isa set, const unary_function *f, const float *x, int columns) {
@@ -148,6 +203,7 @@ static void rows_and_tails_match_portable(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(errors_are_as_stated),
+        cmocka_unit_test(doubles_are_close_to_long_doubles),
         cmocka_unit_test(rows_and_tails_match_portable),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

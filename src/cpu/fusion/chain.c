@@ -1,19 +1,26 @@
-/* A chain is a short program of unary and binary kernels. It runs block by block, so what lies
- * between its inputs and its output never leaves the first-level cache. */
+/* A chain is a short program of elementwise kernels. It runs block by block, so what lies between
+ * its inputs and its output never leaves the first-level cache. */
 #include "cpu/fusion/rules.h"
 
-#include "kernels/unary.h"
+#include "kernels/masks.h"
+#include "ops/math/arithmetic.h"
 #include "ops/math/broadcast.h"
 #include "ops/math/elementwise.h"
 
 /* An instruction's source is an input, or FIRST_RESULT plus the number of an earlier one. */
-enum { MAX_INSTRUCTIONS = 24, FIRST_RESULT = BLOCK_INPUTS };
+enum { MAX_INSTRUCTIONS = 24, FIRST_RESULT = BLOCK_INPUTS, MAX_SOURCES = 3 };
+
+typedef enum opcode { DO_UNARY, DO_BINARY, DO_CAST, DO_WHERE } opcode;
 
 typedef struct instruction {
-    int source_count, sources[2];
-    unary_function unary; /* with one source */
-    binary_kind binary;   /* with two */
-    int row;              /* the spare row for its result; the last one writes the output */
+    opcode opcode;
+    dtype source_type, type; /* of the last source, and of the result */
+    int source_count, sources[MAX_SOURCES];
+    unary_function unary;
+    binary_kind binary;
+    cast_rounding rounding;
+    int saturate;
+    int row; /* the spare row for its result; the last one writes the output */
 } instruction;
 
 typedef struct chain_attrs {
@@ -21,32 +28,55 @@ typedef struct chain_attrs {
     instruction program[MAX_INSTRUCTIONS];
 } chain_attrs;
 
+static void apply_to_one_source(const instruction *now, void *to, const void *from, int64_t count) {
+    if (now->opcode == DO_UNARY) {
+        unary_row(&now->unary, now->source_type, to, from, count);
+    } else {
+        cast_row_with(now->type, to, now->source_type, from, count,
+                      (cast_options){now->saturate, now->rounding});
+    }
+}
+
+static void execute(const instruction *now, void *to, const operand *from, int64_t count) {
+    if (now->opcode == DO_BINARY && now->type == SPRAT_F32) {
+        KERNELS(binary_kernels)->f32(now->binary, to, from[0], from[1], count);
+    } else if (now->opcode == DO_BINARY) {
+        binary_row(now->binary, now->source_type, to, from[0], from[1], count);
+    } else if (now->opcode == DO_WHERE) {
+        KERNELS(mask_kernels)->select(number_size(now->type), to, from[0], from[1], from[2], count);
+    } else if (from[0].repeats) {
+        int64_t result;
+        operand repeated = {&result, true}, always = {&(uint8_t){1}, true};
+        apply_to_one_source(now, &result, from[0].data, 1);
+        KERNELS(mask_kernels)
+            ->select(number_size(now->type), to, always, repeated, repeated, count);
+    } else {
+        apply_to_one_source(now, to, from[0].data, count);
+    }
+}
+
 static bool run_program(const void *context, const block *b) {
     const chain_attrs *chain = ((const step *)context)->attrs;
-    const unary_kernels *unaries = KERNELS(unary_kernels);
-    const binary_kernels *binaries = KERNELS(binary_kernels);
     for (int i = 0; i < chain->length; i++) {
         const instruction *now = &chain->program[i];
-        float *to = i + 1 == chain->length ? b->to : b->spare + now->row * b->spare_pitch;
-        operand from[2];
-        for (int k = 0; k < 2; k++) {
+        operand from[MAX_SOURCES] = {0};
+        for (int k = 0; k < now->source_count; k++) {
             int earlier = now->sources[k] - FIRST_RESULT;
             from[k] =
                 earlier < 0
                     ? b->from[now->sources[k]]
                     : (operand){.data = b->spare + chain->program[earlier].row * b->spare_pitch};
         }
-        if (now->source_count == 2) {
-            binaries->f32(now->binary, to, from[0], from[1], b->count);
-            continue;
-        }
-        if (from[0].repeats) { /* max(x, x) spreads it into a row */
-            binaries->f32(BINARY_MAX, to, from[0], from[0], b->count);
-            from[0].data = to;
-        }
-        unaries->apply(&now->unary, to, 0, from[0].data, 0, 1, b->count);
+        execute(now, i + 1 == chain->length ? b->to : b->spare + now->row * b->spare_pitch, from,
+                b->count);
     }
     return true;
+}
+
+static status infer_chain(inference *c) {
+    const chain_attrs *chain = c->attrs;
+    c->out[0].type = chain->program[chain->length - 1].type;
+    return infer_broadcast(c);
 }
 
 static status prepare_chain(step *s, arena *plan) {
@@ -55,8 +85,9 @@ static status prepare_chain(step *s, arena *plan) {
     for (int i = 0; i < chain->length; i++) {
         const instruction *now = &chain->program[i];
         options.spare_rows = (int)max_i64(options.spare_rows, now->row + 1);
+        options.spare_size = (size_t)max_i64((int64_t)options.spare_size, number_size(now->type));
         options.weight +=
-            now->source_count == 2 ? binary_weight(now->binary) : unary_weight(now->unary.kind);
+            now->opcode == DO_BINARY ? binary_weight(now->binary) : unary_weight(now->unary.kind);
     }
     return prepare_broadcast(s, plan, options);
 }
@@ -73,7 +104,7 @@ static const op op_chain = {
     .max_inputs = VARIADIC,
     .outputs = 1,
     .attrs_size = sizeof(chain_attrs),
-    .infer = infer_broadcast,
+    .infer = infer_chain,
     .arrange = arrange_broadcast,
     .prepare = prepare_chain,
     .run = run_chain,
@@ -88,18 +119,36 @@ static bool read_program(const node *n, chain_attrs *chain) {
         *chain = *(const chain_attrs *)n->attrs;
         return true;
     }
-    if ((n->op != &op_unary && n->op != &op_binary) || n->outputs[0]->fact.type != SPRAT_F32) {
+    /* Shape arithmetic stays as it is, so that its elements are still followed. */
+    bool is_elementwise =
+        n->op == &op_unary || n->op == &op_binary || n->op == &op_cast || n->op == &op_where;
+    if (!is_elementwise || n->outputs[0]->fact.items) {
         return false;
     }
-    chain->length = 1;
-    chain->program[0] =
-        (instruction){.source_count = n->input_count, .sources = {0, n->input_count - 1}};
+    instruction only = {.source_type = n->inputs[n->input_count - 1]->fact.type,
+                        .type = n->outputs[0]->fact.type,
+                        .source_count = n->input_count,
+                        .sources = {0, 1, 2}};
     if (n->op == &op_unary) {
-        chain->program[0].unary = *(const unary_function *)n->attrs;
+        only.unary = *(const unary_function *)n->attrs;
+    } else if (n->op == &op_binary) {
+        only.opcode = DO_BINARY;
+        only.binary = ((const binary_attrs *)n->attrs)->kind;
+    } else if (n->op == &op_cast) {
+        const cast_attrs *cast = n->attrs;
+        only.opcode = DO_CAST;
+        only.saturate = cast->saturate;
+        only.rounding = cast->rounding;
     } else {
-        chain->program[0].binary = ((const binary_attrs *)n->attrs)->kind;
+        only.opcode = DO_WHERE;
     }
-    return true;
+    chain->length = 1;
+    chain->program[0] = only;
+    /* Dividing integers can fail, and the error should name its node. */
+    bool may_fail =
+        dtype_is_integer(only.type) && (binary_divides(only.binary) || only.binary == BINARY_POW);
+    return !may_fail && dtype_is_number_or_bool(only.source_type) &&
+           dtype_is_number_or_bool(only.type);
 }
 
 typedef struct growing_chain {
@@ -130,8 +179,8 @@ static bool append(growing_chain *d, const node *n, const value *inner) {
         return false;
     }
     for (int i = 0; i < part.length; i++) {
-        for (int *source = part.program[i].sources; source < part.program[i].sources + 2;
-             source++) {
+        for (int k = 0; k < part.program[i].source_count; k++) {
+            int *source = &part.program[i].sources[k];
             if (*source >= FIRST_RESULT) {
                 *source += base;
             } else {
@@ -151,15 +200,18 @@ static bool append(growing_chain *d, const node *n, const value *inner) {
 static void assign_rows(chain_attrs *chain) {
     int last_reader[MAX_INSTRUCTIONS] = {0}, needed_until[MAX_INSTRUCTIONS] = {0};
     for (int i = 0; i < chain->length; i++) {
-        for (int k = 0; k < 2; k++) {
+        for (int k = 0; k < chain->program[i].source_count; k++) {
             if (chain->program[i].sources[k] >= FIRST_RESULT) {
                 last_reader[chain->program[i].sources[k] - FIRST_RESULT] = i;
             }
         }
     }
     for (int i = 0; i < chain->length; i++) {
+        const instruction *now = &chain->program[i];
+        /* Only elements of one size may be overwritten as they are read. */
+        bool in_place = now->opcode <= DO_BINARY && now->type == now->source_type;
         int row = 0;
-        while (needed_until[row] > i) {
+        while (needed_until[row] > i || (needed_until[row] == i && i > 0 && !in_place)) {
             row++;
         }
         chain->program[i].row = row;
@@ -192,8 +244,6 @@ static void absorb_producer(builder *b, node *n) {
 }
 
 const rewrite chain_rewrites[] = {
-    {&op_unary, absorb_producer},
-    {&op_binary, absorb_producer},
-    {&op_chain, absorb_producer},
-    {0},
+    {&op_unary, absorb_producer}, {&op_binary, absorb_producer}, {&op_cast, absorb_producer},
+    {&op_where, absorb_producer}, {&op_chain, absorb_producer},  {0},
 };

@@ -1,22 +1,19 @@
-#include <math.h>
+#include "kernels/isa/division.h"
+#include "kernels/isa/vec_typed.h"
 
-#include "kernels/isa/vec_rows.h"
+/* ---- f32, which has loops of its own for the sake of short rows ---- */
 
-/* A result may overwrite an operand, and a check for overlap would then choose a scalar loop. */
-#if defined(__clang__)
-#define INDEPENDENT
-#else
-#define INDEPENDENT _Pragma("GCC ivdep")
-#endif
-
-/* Sets each element of `to` to an expression of `x` and `y`, the elements of `a` and `b`. */
-#define EACH(type, expression)                                         \
-    INDEPENDENT for (int64_t i = 0; i < count; i++) {                  \
-        const type x = ((const type *)a)[i], y = ((const type *)b)[i]; \
-        to[i] = (expression);                                          \
+/* `kind` is a constant wherever this is inlined. */
+ALWAYS_INLINE void map_floats(binary_kind kind, float *to, cursor a, cursor b, int64_t count) {
+#pragma GCC unroll 2
+    for (; count >= LANES; count -= LANES, to += LANES) {
+        vf_store(to, typed_combine(kind, SPRAT_F32, cursor_next(&a), cursor_next(&b)));
     }
-
-/* ---- Floats ---- */
+    if (count > 0) {
+        vf last = typed_combine(kind, SPRAT_F32, vf_load_n(a.at, count), vf_load_n(b.at, count));
+        vf_store_n(to, last, count);
+    }
+}
 
 static double floored_remainder(double x, double y) {
     double r = fmod(x, y);
@@ -26,121 +23,157 @@ static double floored_remainder(double x, double y) {
     return (r < 0) != (y < 0) ? r + y : r;
 }
 
-/* `kind` is a constant wherever this is inlined. */
-ALWAYS_INLINE vf evaluate(binary_kind kind, vf x, vf y) {
-    switch (kind) {
-    case BINARY_ADD:
-        return x + y;
-    case BINARY_SUB:
-        return x - y;
-    case BINARY_MUL:
-        return x * y;
-    case BINARY_DIV:
-        return x / y;
-    case BINARY_MIN:
-        return vf_minimum(x, y);
-    case BINARY_MAX:
-        return vf_maximum(x, y);
-    default:
-        return vf_select(x < 0.0F, x * y, x);
+/* In doubles, whose errors vanish when the result is rounded. */
+static vf power_of_floats(vf x, vf y) {
+    vi ordinary = (vf_abs(x) < INFINITY) & (vf_abs(y) < INFINITY) & (x != 0);
+    vf base = vf_select(ordinary, vf_abs(x), vf_splat(1));
+    vd halves[2];
+    for (int half = 0; half < 2; half++) {
+        vd logarithm = ISA_NAME(vd_log)(vd_from_floats(base, half));
+        halves[half] = ISA_NAME(vd_exp)(logarithm * vd_from_floats(y, half));
     }
+    vf result = vf_from_doubles(halves[0], halves[1]);
+    vi whole = vf_floor(y) == y, odd = whole & (vf_floor(y * 0.5F) * 2 != y);
+    result = vf_select((x < 0) & ~whole, vf_splat(NAN), vf_select((x < 0) & odd, -result, result));
+    for (int lane = 0; vi_any(~ordinary) && lane < LANES; lane++) {
+        result[lane] = ordinary[lane] ? result[lane] : powf(x[lane], y[lane]);
+    }
+    return result;
 }
 
-ALWAYS_INLINE void map_vectors(binary_kind kind, float *to, cursor a, cursor b, int64_t count) {
-#pragma GCC unroll 2
-    for (; count >= LANES; count -= LANES, to += LANES) {
-        vf_store(to, evaluate(kind, cursor_next(&a), cursor_next(&b)));
+static void map_rare_floats(binary_kind kind, float *to, cursor a, cursor b, int64_t count) {
+    if (kind == BINARY_POW) {
+        for (; count > 0; count -= LANES, to += LANES, a.at += a.advance, b.at += b.advance) {
+            int64_t n = min_i64(count, LANES);
+            vf_store_n(to,
+                       power_of_floats(vf_keep_first(vf_load_n(a.at, n), n, 1), vf_load_n(b.at, n)),
+                       n);
+        }
+        return;
     }
-    if (count > 0) {
-        vf_store_n(to, evaluate(kind, vf_load_n(a.at, count), vf_load_n(b.at, count)), count);
-    }
-}
-
-static void map_scalars(binary_kind kind, float *to, cursor a, cursor b, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
         float x = a.at[a.advance ? i : 0], y = b.at[b.advance ? i : 0];
-        to[i] = kind == BINARY_POW     ? powf(x, y)
-                : kind == BINARY_ATAN2 ? atan2f(x, y)
-                : kind == BINARY_FMOD  ? fmodf(x, y)
-                                       : (float)floored_remainder(x, y);
+        to[i] = kind == BINARY_ATAN2  ? atan2f(x, y)
+                : kind == BINARY_FMOD ? fmodf(x, y)
+                                      : (float)floored_remainder(x, y);
     }
 }
 
-#define VECTOR_CASE(kind)                   \
-    case kind:                              \
-        map_vectors(kind, to, x, y, count); \
+#define FLOAT_CASE(kind)                   \
+    case kind:                             \
+        map_floats(kind, to, x, y, count); \
         break
 
 static void binary_f32(binary_kind kind, float *to, operand a, operand b, int64_t count) {
     vf room[2];
     cursor x = cursor_of(a, &room[0]), y = cursor_of(b, &room[1]);
     switch (kind) {
-        VECTOR_CASE(BINARY_ADD);
-        VECTOR_CASE(BINARY_SUB);
-        VECTOR_CASE(BINARY_MUL);
-        VECTOR_CASE(BINARY_DIV);
-        VECTOR_CASE(BINARY_MIN);
-        VECTOR_CASE(BINARY_MAX);
-        VECTOR_CASE(BINARY_PRELU);
+        FLOAT_CASE(BINARY_ADD);
+        FLOAT_CASE(BINARY_SUB);
+        FLOAT_CASE(BINARY_MUL);
+        FLOAT_CASE(BINARY_DIV);
+        FLOAT_CASE(BINARY_MIN);
+        FLOAT_CASE(BINARY_MAX);
+        FLOAT_CASE(BINARY_PRELU);
     default:
-        map_scalars(kind, to, x, y, count);
+        map_rare_floats(kind, to, x, y, count);
     }
 }
 
-static void binary_f64(binary_kind kind, double *to, const double *a, const double *b,
-                       int64_t count) {
+/* ---- The other types, a vector at a time ---- */
+
+typedef struct vector_rows {
+    char *to;
+    cursor a, b;
+    int64_t bytes;
+} vector_rows;
+
+ALWAYS_INLINE void map_vectors(binary_kind kind, sprat_dtype type, vector_rows v) {
+    for (int64_t i = 0; i < v.bytes; i += sizeof(vf)) {
+        vf_store(v.to + i, typed_combine(kind, type, cursor_next(&v.a), cursor_next(&v.b)));
+    }
+}
+
+#define KIND_CASE(kind, type)        \
+    case kind:                       \
+        map_vectors(kind, type, *v); \
+        break
+
+ALWAYS_INLINE void map_extremes(binary_kind kind, sprat_dtype type, const vector_rows *v) {
+    if (kind == BINARY_MIN) {
+        map_vectors(BINARY_MIN, type, *v);
+    } else {
+        map_vectors(BINARY_MAX, type, *v);
+    }
+}
+
+ALWAYS_INLINE void map_sized(binary_kind kind, bool is_signed, sprat_dtype signed_type,
+                             sprat_dtype type, const vector_rows *v) {
     switch (kind) {
-    case BINARY_ADD:
-        EACH(double, x + y);
-        break;
-    case BINARY_SUB:
-        EACH(double, x - y);
-        break;
-    case BINARY_MUL:
-        EACH(double, (x * y));
-        break;
-    case BINARY_DIV:
-        EACH(double, x / y);
-        break;
-    case BINARY_MOD:
-        EACH(double, floored_remainder(x, y));
-        break;
-    case BINARY_FMOD:
-        EACH(double, fmod(x, y));
-        break;
-    case BINARY_POW:
-        EACH(double, pow(x, y));
-        break;
-    case BINARY_MIN:
-        EACH(double, x < y || isnan(x) ? x : y);
-        break;
-    case BINARY_MAX:
-        EACH(double, x > y || isnan(x) ? x : y);
-        break;
-    case BINARY_ATAN2:
-        EACH(double, atan2(x, y));
-        break;
+        KIND_CASE(BINARY_ADD, type);
+        KIND_CASE(BINARY_SUB, type);
+        KIND_CASE(BINARY_MUL, type);
     default:
-        EACH(double, x < 0 ? x * y : x);
+        if (is_signed) {
+            map_extremes(kind, signed_type, v);
+        } else {
+            map_extremes(kind, type, v);
+        }
     }
 }
 
-/* ---- Integers, whose sums and products are done unsigned so that they wrap ---- */
+static void map_whole(binary_kind kind, sprat_dtype type, const vector_rows *v) {
+    switch (kind) {
+        KIND_CASE(BINARY_AND, SPRAT_U32);
+        KIND_CASE(BINARY_OR, SPRAT_U32);
+        KIND_CASE(BINARY_XOR, SPRAT_U32);
+        KIND_CASE(BINARY_DIV, SPRAT_F64);
+        KIND_CASE(BINARY_PRELU, SPRAT_F64);
+    default:
+        if (type == SPRAT_F64) {
+            map_sized(kind, false, SPRAT_F64, SPRAT_F64, v);
+        } else if (number_size(type) == 8) {
+            map_sized(kind, type == SPRAT_I64, SPRAT_I64, SPRAT_U64, v);
+        } else if (number_size(type) == 4) {
+            map_sized(kind, type == SPRAT_I32, SPRAT_I32, SPRAT_U32, v);
+        } else if (number_size(type) == 2) {
+            map_sized(kind, type == SPRAT_I16, SPRAT_I16, SPRAT_U16, v);
+        } else {
+            map_sized(kind, type == SPRAT_I8, SPRAT_I8, SPRAT_U8, v);
+        }
+    }
+}
 
-/* `y` is not 0. */
-static int64_t divide(binary_kind kind, bool is_unsigned, int64_t x, int64_t y) {
-    if (is_unsigned) {
-        uint64_t dividend = (uint64_t)x, divisor = (uint64_t)y;
-        return (int64_t)(kind == BINARY_DIV ? dividend / divisor : dividend % divisor);
+static void map_rows(binary_kind kind, sprat_dtype type, char *to, operand a, operand b,
+                     int64_t count) {
+    int64_t size = number_size(type), tail = count * size % (int64_t)sizeof(vf);
+    vf room[2], last;
+    vector_rows v = {.to = to,
+                     .a = typed_cursor(size, a, &room[0]),
+                     .b = typed_cursor(size, b, &room[1]),
+                     .bytes = count * size - tail};
+    map_whole(kind, type, &v);
+    if (tail > 0) {
+        vector_rows rest = {.to = (char *)&last,
+                            .a = padded_cursor(v.a, v.bytes, tail, &room[0], 1),
+                            .b = padded_cursor(v.b, v.bytes, tail, &room[1], 1),
+                            .bytes = tail};
+        map_whole(kind, type, &rest);
+        memcpy(to + v.bytes, &last, (size_t)tail);
     }
-    if (y == -1) { /* the lowest number would trap */
-        return kind == BINARY_DIV ? (int64_t)(0 - (uint64_t)x) : 0;
+}
+
+/* ---- What is left, an element at a time ---- */
+
+static void map_rare_doubles(binary_kind kind, double *to, operand a, operand b, int64_t count) {
+    double (*function)(double, double) = kind == BINARY_MOD    ? floored_remainder
+                                         : kind == BINARY_FMOD ? fmod
+                                         : kind == BINARY_POW  ? pow
+                                                               : atan2;
+    const double *x = a.data, *y = b.data;
+    for (int64_t i = 0; i < count; i++, x += !a.repeats, y += !b.repeats) {
+        to[i] = function(*x, *y);
     }
-    if (kind == BINARY_DIV) {
-        return x / y;
-    }
-    int64_t r = x % y;
-    return kind == BINARY_MOD && r != 0 && (r < 0) != (y < 0) ? r + y : r;
 }
 
 /* A negative power truncates, like a division. */
@@ -162,139 +195,42 @@ static int64_t shift_right(bool is_unsigned, int64_t x, uint64_t bits) {
     return x >> (bits < 64 ? bits : 63);
 }
 
-static bool divides_by_zero(binary_kind kind, bool is_unsigned, const int64_t *a, const int64_t *b,
-                            int64_t count) {
-    bool found = false;
-    for (int64_t i = 0; i < count; i++) {
-        found |= kind == BINARY_POW ? a[i] == 0 && b[i] < 0 && !is_unsigned : b[i] == 0;
-    }
-    return found;
-}
-
-static bool binary_i64(binary_kind kind, bool is_unsigned, int64_t *to, const int64_t *a,
-                       const int64_t *b, int64_t count) {
-    const int64_t flip = is_unsigned ? INT64_MIN : 0; /* makes a signed comparison right */
-    if (kind >= BINARY_DIV && kind <= BINARY_POW &&
-        divides_by_zero(kind, is_unsigned, a, b, count)) {
-        return false;
-    }
-    switch (kind) {
-    case BINARY_ADD:
-        EACH(uint64_t, (int64_t)(x + y));
-        break;
-    case BINARY_SUB:
-        EACH(uint64_t, (int64_t)(x - y));
-        break;
-    case BINARY_MUL:
-        EACH(uint64_t, (int64_t)(x * y));
-        break;
-    case BINARY_POW:
-        EACH(int64_t, power(is_unsigned, x, y));
-        break;
-    case BINARY_MIN:
-        EACH(int64_t, (x ^ flip) < (y ^ flip) ? x : y);
-        break;
-    case BINARY_MAX:
-        EACH(int64_t, (x ^ flip) > (y ^ flip) ? x : y);
-        break;
-    case BINARY_PRELU:
-        EACH(uint64_t, (int64_t)(x > INT64_MAX && !is_unsigned ? x * y : x));
-        break;
-    case BINARY_SHIFT_LEFT:
-        EACH(uint64_t, y < 64 ? (int64_t)(x << y) : 0);
-        break;
-    case BINARY_SHIFT_RIGHT:
-        EACH(int64_t, shift_right(is_unsigned, x, (uint64_t)y));
-        break;
-    default:
-        EACH(int64_t, divide(kind, is_unsigned, x, y));
+static bool map_rare_integers(binary_kind kind, bool is_unsigned, int64_t *to, operand a, operand b,
+                              int64_t count) {
+    const int64_t *left = a.data, *right = b.data;
+    for (int64_t i = 0; i < count; i++, left += !a.repeats, right += !b.repeats) {
+        int64_t x = *left, y = *right;
+        if (kind == BINARY_SHIFT_LEFT) {
+            to[i] = (uint64_t)y < 64 ? (int64_t)((uint64_t)x << y) : 0;
+        } else if (kind == BINARY_SHIFT_RIGHT) {
+            to[i] = shift_right(is_unsigned, x, (uint64_t)y);
+        } else if (kind == BINARY_PRELU) {
+            to[i] = x < 0 && !is_unsigned ? (int64_t)((uint64_t)x * (uint64_t)y) : x;
+        } else if (x == 0 && y < 0 && !is_unsigned) {
+            return false;
+        } else {
+            to[i] = power(is_unsigned, x, y);
+        }
     }
     return true;
 }
 
-static void binary_u32(binary_kind kind, uint32_t *to, const uint32_t *a, const uint32_t *b,
+static bool arithmetic(binary_kind kind, sprat_dtype type, void *to, operand a, operand b,
                        int64_t count) {
-    EACH(uint32_t, kind == BINARY_ADD ? x + y : kind == BINARY_SUB ? x - y : x * y);
-}
-
-static void bitwise(binary_kind kind, uint8_t *to, const uint8_t *a, const uint8_t *b,
-                    int64_t count) {
-    /* An OR is both an AND and an XOR. */
-    uint8_t both = kind == BINARY_XOR ? 0 : UINT8_MAX, one = kind == BINARY_AND ? 0 : UINT8_MAX;
-    EACH(uint8_t, (x & y & both) | ((x ^ y) & one));
-}
-
-static void invert(uint8_t *to, const uint8_t *bools, int64_t count) {
-    for (int64_t i = 0; i < count; i++) {
-        to[i] = !bools[i];
+    bool is_cheap = kind <= BINARY_MUL || kind == BINARY_MIN || kind == BINARY_MAX;
+    if (type == SPRAT_F32) {
+        binary_f32(kind, to, a, b, count);
+    } else if (is_cheap || binary_is_bitwise(kind) ||
+               (type == SPRAT_F64 && (kind == BINARY_DIV || kind == BINARY_PRELU))) {
+        map_rows(kind, type, to, a, b, count);
+    } else if (type == SPRAT_F64) {
+        map_rare_doubles(kind, to, a, b, count);
+    } else if (binary_divides(kind)) {
+        return ISA_NAME(divide_integers)(kind, type, to, a, b, count);
+    } else {
+        return map_rare_integers(kind, type == SPRAT_U64, to, a, b, count);
     }
+    return true;
 }
 
-/* ---- Comparing and selecting ---- */
-
-/* With the operands swapped where needed, a comparison accepts "less", "equal" or both. */
-#define COMPARE(type) EACH(type, ((x < y ? less : 0) | (x == y ? equal : 0)) ^ opposite)
-
-static void compare(binary_kind kind, sprat_dtype type, uint8_t *restrict to,
-                    const void *restrict left, const void *restrict right, int64_t count) {
-    bool swapped = kind == BINARY_GREATER || kind == BINARY_GREATER_EQUAL;
-    const void *a = swapped ? right : left, *b = swapped ? left : right;
-    uint8_t less = kind != BINARY_EQUAL && kind != BINARY_NOT_EQUAL;
-    uint8_t equal = kind != BINARY_LESS && kind != BINARY_GREATER;
-    uint8_t opposite = kind == BINARY_NOT_EQUAL;
-    switch (type) {
-    case SPRAT_F32:
-        COMPARE(float);
-        break;
-    case SPRAT_F64:
-        COMPARE(double);
-        break;
-    case SPRAT_I32:
-        COMPARE(int32_t);
-        break;
-    case SPRAT_I64:
-        COMPARE(int64_t);
-        break;
-    default:
-        COMPARE(uint64_t);
-    }
-}
-
-#define SELECT(type)                                                   \
-    for (int64_t i = 0; i < count; i++) {                              \
-        const type x = ((const type *)a)[i], y = ((const type *)b)[i]; \
-        ((type *)to)[i] = condition[i] ? x : y;                        \
-    }
-
-static void select_elements(size_t size, void *to, const uint8_t *condition, const void *a,
-                            const void *b, int64_t count) {
-    switch (size) {
-    case 1:
-        SELECT(uint8_t);
-        break;
-    case 2:
-        SELECT(uint16_t);
-        break;
-    case 4:
-        SELECT(uint32_t);
-        break;
-    case 8:
-        SELECT(uint64_t);
-        break;
-    default:
-        for (int64_t i = 0; i < count; i++) {
-            memmove((char *)to + i * size, (const char *)(condition[i] ? a : b) + i * size, size);
-        }
-    }
-}
-
-const binary_kernels ISA_NAME(binary_kernels) = {
-    .f32 = binary_f32,
-    .f64 = binary_f64,
-    .i64 = binary_i64,
-    .u32 = binary_u32,
-    .bitwise = bitwise,
-    .invert = invert,
-    .compare = compare,
-    .select = select_elements,
-};
+const binary_kernels ISA_NAME(binary_kernels) = {.f32 = binary_f32, .arithmetic = arithmetic};

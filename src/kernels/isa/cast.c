@@ -16,9 +16,8 @@ ALWAYS_INLINE int32_t sign_extend(int32_t x, int bits) {
 }
 
 ALWAYS_INLINE int32_t saturate_i32(float x) {
-    const float largest = 0x1p31F - 128; /* the last float that fits */
-    float inside = x > largest ? largest : x < -0x1p31F ? -0x1p31F : x;
-    return x > largest ? INT32_MAX : (int32_t)(isnan(x) ? 0 : inside);
+    int32_t inside = (int32_t)(fabsf(x) < 0x1p31F ? x : 0);
+    return x >= 0x1p31F ? INT32_MAX : x <= -0x1p31F ? INT32_MIN : inside;
 }
 
 ALWAYS_INLINE uint16_t round_to_bf16(float x) {
@@ -225,5 +224,64 @@ static void from_i64(sprat_dtype type, void *restrict to, const int64_t *restric
     }
 }
 
+static void to_f64(double *restrict to, sprat_dtype type, const void *restrict from,
+                   int64_t count) {
+    if (type == SPRAT_I32) {
+        CONVERT(double, int32_t, x);
+    } else if (type == SPRAT_I64) {
+        CONVERT(double, int64_t, x);
+    } else if (type == SPRAT_U64) {
+        CONVERT(double, uint64_t, x);
+    } else {
+        CONVERT(double, uint8_t, (int32_t)x);
+    }
+}
+
+static void from_f64(sprat_dtype type, void *restrict to, const double *restrict from,
+                     int64_t count) {
+    if (type == SPRAT_I32) {
+        CONVERT(int32_t, double,
+                x > INT32_MAX   ? INT32_MAX
+                : x < INT32_MIN ? INT32_MIN
+                : isnan(x)      ? 0
+                                : x);
+    } else if (type == SPRAT_I64) {
+        CONVERT(int64_t, double, saturate_i64(x));
+    } else {
+        CONVERT(uint64_t, double, saturate_u64(x));
+    }
+}
+
+ALWAYS_INLINE float round_to_odd(double x) {
+    float nearest = (float)x;
+    uint32_t bits;
+    memcpy(&bits, &nearest, sizeof bits);
+    uint32_t outwards = fabsf(nearest) > fabs(x), inwards = fabsf(nearest) < fabs(x);
+    bits = (bits - outwards) | outwards | inwards;
+    memcpy(&nearest, &bits, sizeof bits);
+    return nearest;
+}
+
+static void to_odd_f32(float *restrict to, const double *restrict from, int64_t count) {
+    CONVERT(float, double, round_to_odd(x));
+}
+
+static void widen_bytes(int32_t *restrict to, const uint8_t *restrict from, int64_t count) {
+    CONVERT(int32_t, uint8_t, x);
+}
+
+static void narrow_to_bytes(uint8_t *restrict to, const int32_t *restrict from, int64_t count) {
+    CONVERT(uint8_t, int32_t, x);
+}
+
 const cast_kernels ISA_NAME(cast_kernels) = {
-    .to_f32 = to_f32, .from_f32 = from_f32, .to_i64 = to_i64, .from_i64 = from_i64};
+    .to_f32 = to_f32,
+    .from_f32 = from_f32,
+    .to_i64 = to_i64,
+    .to_f64 = to_f64,
+    .from_f64 = from_f64,
+    .to_odd_f32 = to_odd_f32,
+    .widen_bytes = widen_bytes,
+    .narrow_to_bytes = narrow_to_bytes,
+    .from_i64 = from_i64,
+};

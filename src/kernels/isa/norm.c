@@ -272,7 +272,7 @@ static void layer_norm(const norm_rows *job, int64_t begin, int64_t end) {
     int64_t length = job->length, batch = batch_size(length);
     for (int64_t first = begin; first < end; first += batch) {
         int64_t rows = min_i64(batch, end - first), offset = first * length;
-        const float *x = job->from + offset;
+        const float *x = (const float *)job->from + offset;
         if (job->residual) {
             ISA_NAME(binary_kernels)
                 .f32(BINARY_ADD, job->sum + offset, (operand){.data = x},
@@ -285,8 +285,15 @@ static void layer_norm(const norm_rows *job, int64_t begin, int64_t end) {
             factors[r] = 1 / sqrtf(squares[r] / (float)length + job->epsilon);
         }
         for (int64_t r = 0; r < rows; r++) {
-            normalize_row(job->to + offset + r * length, x + r * length, means[r], factors[r],
-                          scale, bias, length);
+            if (job->period) {
+                int64_t own = (first + r) % job->period;
+                scale = cursor_of(
+                    (operand){job->scale ? (const float *)job->scale + own : &one, true}, &room[0]);
+                bias = cursor_of(
+                    (operand){job->bias ? (const float *)job->bias + own : &zero, true}, &room[1]);
+            }
+            normalize_row((float *)job->to + offset + r * length, x + r * length, means[r],
+                          factors[r], scale, bias, length);
         }
     }
 }

@@ -1,4 +1,5 @@
 #include "kernels/unary.h"
+#include "kernels/isa/unary_f64.h"
 #include "kernels/isa/vec_math.h"
 
 ALWAYS_INLINE vf hard_sigmoid(vf x, unary_function f) {
@@ -38,6 +39,10 @@ ALWAYS_INLINE vf evaluate(unary_function f, vf x) {
         return vf_cos(x);
     case UNARY_TAN:
         return vf_sin(x) / vf_cos(x);
+    case UNARY_ASIN:
+        return vf_asin(x);
+    case UNARY_ACOS:
+        return vf_acos(x);
     case UNARY_ATAN:
         return vf_atan(x);
     case UNARY_TANH:
@@ -90,15 +95,12 @@ ALWAYS_INLINE void map_vectors(unary_kind kind, const unary_function *function, 
     }
 }
 
-static void map_scalars(unary_kind kind, row_block b) {
-    static float (*const functions[])(float) = {
-        [UNARY_ASIN] = asinf,   [UNARY_ACOS] = acosf,   [UNARY_SINH] = sinhf,
-        [UNARY_COSH] = coshf,   [UNARY_ASINH] = asinhf, [UNARY_ACOSH] = acoshf,
-        [UNARY_ATANH] = atanhf, [UNARY_LOG1P] = log1pf, [UNARY_EXPM1] = expm1f,
-    };
+static void map_through_f64(unary_kind kind, row_block b) {
     for (int64_t r = 0; r < b.rows; r++) {
-        for (int64_t c = 0; c < b.columns; c++) {
-            b.to[r * b.to_pitch + c] = functions[kind](b.from[r * b.from_pitch + c]);
+        for (int64_t c = 0; c < b.columns; c += LANES) {
+            int64_t n = min_i64(LANES, b.columns - c);
+            vf x = vf_load_n(b.from + r * b.from_pitch + c, n);
+            vf_store_n(b.to + r * b.to_pitch + c, ISA_NAME(unary_through_f64)(kind, x), n);
         }
     }
 }
@@ -126,6 +128,8 @@ ALWAYS_INLINE void map_block(const unary_function *f, row_block b) {
         VECTOR_CASE(UNARY_SIN);
         VECTOR_CASE(UNARY_COS);
         VECTOR_CASE(UNARY_TAN);
+        VECTOR_CASE(UNARY_ASIN);
+        VECTOR_CASE(UNARY_ACOS);
         VECTOR_CASE(UNARY_ATAN);
         VECTOR_CASE(UNARY_TANH);
         VECTOR_CASE(UNARY_RELU);
@@ -140,7 +144,7 @@ ALWAYS_INLINE void map_block(const unary_function *f, row_block b) {
         VECTOR_CASE(UNARY_GELU);
         VECTOR_CASE(UNARY_GELU_TANH);
     default:
-        map_scalars(f->kind, b);
+        map_through_f64(f->kind, b);
     }
 }
 
@@ -183,4 +187,4 @@ static void apply(const unary_function *f, float *to, int64_t to_pitch, const fl
     }
 }
 
-const unary_kernels ISA_NAME(unary_kernels) = {.apply = apply};
+const unary_kernels ISA_NAME(unary_kernels) = {.apply = apply, .f64 = ISA_NAME(unary_f64)};

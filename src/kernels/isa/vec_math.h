@@ -304,3 +304,26 @@ ALWAYS_INLINE vf vf_atan(vf x) {
     vf angle = vf_fma(p * square, r, r);
     return vf_flip_sign(vf_select(a > 1.0F, 1.57079637F - angle, angle), x);
 }
+
+/* The arcsine of |x| up to 1/2. Past that, of sqrt((1 - |x|) / 2), which is half the arccosine. */
+ALWAYS_INLINE vf vf_reduced_asin(vf x) {
+    vf a = vf_abs(x), square = vf_select(a > 0.5F, 0.5F - 0.5F * a, a * a);
+    vf r = vf_select(a > 0.5F, vf_sqrt(square), a);
+    return vf_fma(VF_POLYNOMIAL(square, 0.166667525F, 0.0749529763F, 0.0454703781F, 0.0241795021F,
+                                0.0421663331F) *
+                      square,
+                  r, r);
+}
+
+/* Error 6. */
+ALWAYS_INLINE vf vf_asin(vf x) {
+    vf angle = vf_reduced_asin(x);
+    return vf_flip_sign(vf_select(vf_abs(x) > 0.5F, 1.57079637F - 2 * angle, angle), x);
+}
+
+/* Error 4. */
+ALWAYS_INLINE vf vf_acos(vf x) {
+    vf angle = vf_flip_sign(vf_reduced_asin(x), x);
+    vf outer = 2 * angle + vf_select(x < 0.0F, vf_splat(3.14159274F), vf_zero());
+    return vf_select(vf_abs(x) > 0.5F, outer, 1.57079637F - angle);
+}

@@ -1,4 +1,3 @@
-#include "kernels/reduce.h"
 #include "ops/index/sort_keys.h"
 #include "ops/math/along.h"
 #include "ops/math/arithmetic.h"
@@ -37,9 +36,10 @@ static int map_arg_extreme_axis(const inference *c, int input, int axis, int out
 static void arrange_arg_extreme(step *s) {
     view *x = &s->in[0];
     int axis = axis_from_front(((const arg_extreme_attrs *)s->attrs)->axis, x->rank);
-    if (x->type != SPRAT_F32 || x->shape[axis] > INT32_MAX) {
+    if (!locate_has_kernel(x->type) || x->shape[axis] > INT32_MAX) {
         put_innermost(x, axis);
     }
+    avoid_narrow_columns(x, axis);
     arrange_like_input(s, 1U << axis);
 }
 
@@ -50,7 +50,7 @@ static int64_t locate_by_keys(const arg_extreme_attrs *attrs, dtype type, const 
     for (int64_t first = 0; first < length; first += STAGE_ELEMENTS) {
         int64_t count = min_i64(STAGE_ELEMENTS, length - first);
         stage keys;
-        load_sort_keys(&keys, type, element_at(type, row, first), count);
+        load_sort_keys(keys.i64, type, element_at(type, row, first), count, false);
         for (int64_t i = 0; i < count; i++) {
             int64_t key = keys.i64[i];
             key = attrs->smallest && !(floats && key == NAN_KEY) ? ~key : key;
@@ -63,30 +63,56 @@ static int64_t locate_by_keys(const arg_extreme_attrs *attrs, dtype type, const 
     return where;
 }
 
+static void locate_in_rows(const arg_extreme_attrs *attrs, int64_t *to, matrix_span m) {
+    const locate_kernels *k = KERNELS(locate_kernels);
+    if (!locate_has_kernel(m.type)) {
+        for (int64_t r = 0; r < m.rows; r++) {
+            to[r] =
+                locate_by_keys(attrs, m.type, element_at(m.type, m.data, r * m.columns), m.columns);
+        }
+    } else if (m.columns > SHORT_LINE || m.rows < SHORT_LINE) {
+        k->in_rows(to, &m, attrs->smallest, attrs->last);
+    } else {
+        for (int64_t r = 0; r < m.rows; r += COLUMN_STAGE) {
+            int64_t turned[SHORT_LINE * COLUMN_STAGE];
+            int64_t count = min_i64(COLUMN_STAGE, m.rows - r);
+            transpose_dense(dtype_size(m.type), turned, element_at(m.type, m.data, r * m.columns),
+                            count, m.columns);
+            matrix_span columns = {.type = m.type,
+                                   .data = turned,
+                                   .rows = m.columns,
+                                   .columns = count,
+                                   .pitch = count};
+            k->in_columns(to + r, &columns, attrs->smallest, attrs->last);
+        }
+    }
+}
+
 static void locate_extremes(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     const step *s = context;
     const arg_extreme_attrs *attrs = s->attrs;
-    const reduce_kernels *k = KERNELS(reduce_kernels);
     const view *x = &s->in[0];
     axis_split split = split_at_axis(x, attrs->axis);
     int64_t *to = s->out[0].data, tiles = ceil_div(split.inner, COLUMN_TILE);
-    if (x->type == SPRAT_F32 && split.inner == 1) {
-        k->locate_in_rows(to + begin, (const float *)x->data + begin * split.length, end - begin,
-                          split.length, attrs->smallest, attrs->last);
+    if (split.inner == 1) {
+        locate_in_rows(attrs, to + begin,
+                       (matrix_span){.type = x->type,
+                                     .data = element_at(x->type, x->data, begin * split.length),
+                                     .rows = end - begin,
+                                     .columns = split.length});
         return;
     }
     for (int64_t task = begin; task < end; task++) {
         int64_t outer = task / tiles, column = task % tiles * COLUMN_TILE;
-        const void *from =
-            element_at(x->type, x->data, outer * split.length * split.inner + column);
-        if (x->type == SPRAT_F32) {
-            k->locate_in_columns(to + outer * split.inner + column, from, split.inner, split.length,
-                                 min_i64(COLUMN_TILE, split.inner - column), attrs->smallest,
-                                 attrs->last);
-        } else {
-            to[task] = locate_by_keys(attrs, x->type, from, split.length);
-        }
+        matrix_span tile = {
+            .type = x->type,
+            .data = element_at(x->type, x->data, outer * split.length * split.inner + column),
+            .rows = split.length,
+            .columns = min_i64(COLUMN_TILE, split.inner - column),
+            .pitch = split.inner};
+        KERNELS(locate_kernels)
+            ->in_columns(to + outer * split.inner + column, &tile, attrs->smallest, attrs->last);
     }
 }
 

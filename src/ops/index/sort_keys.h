@@ -2,13 +2,11 @@
 #pragma once
 
 #include "graph/builder.h"
+#include "kernels/locate.h"
 #include "ops/math/arithmetic.h"
 
-#define NAN_KEY INT64_MAX
-
-int64_t float_sort_key(double x);
-
-void load_sort_keys(stage *keys, dtype type, const void *from, int64_t count);
+/* `reversed` gives the smallest element the largest key. */
+void load_sort_keys(int64_t *keys, dtype type, const void *from, int64_t count, bool reversed);
 
 /* Resolves the axis, unless the rank is unknown. */
 status check_ranked(const fact *x, int *axis);

@@ -1,6 +1,5 @@
 #include <string.h>
 
-#include "kernels/reduce.h"
 #include "ops/index/indices.h"
 #include "ops/index/sort_keys.h"
 #include "ops/math/along.h"
@@ -8,7 +7,10 @@
 #include "ops/math/reduce.h"
 
 /* The best so far are kept sorted. What beats the worst of them is collected in a batch, which is
- * then sorted and merged in. Merging is stable, which settles ties, and has no bad case. */
+ * then sorted and merged in. Merging is stable, which settles ties, and has no bad case.
+ *
+ * That mispredicts many branches, which short rows and the best few of middling ones are spared:
+ * their candidates are few enough to be ranked by counting. */
 
 static status infer_top_k(inference *c) {
     const fact *x = c->in[0], *count = c->in[1];
@@ -46,7 +48,10 @@ static void arrange_top_k(step *s) {
     arrange_like_input(s, 0);
 }
 
-enum { SMALL_K = 32 }; /* up to here a candidate goes straight to its place, with no batch */
+enum {
+    SMALL_K = 32,     /* up to here a candidate goes straight to its place, with no batch */
+    KEYED_ROW = 4096, /* the most keys that are made at a time */
+};
 
 typedef struct candidate {
     int64_t key, index; /* the larger key is the better */
@@ -72,7 +77,10 @@ static status prepare_top_k(step *s, arena *plan) {
                      .length = x->shape[axis],
                      .k = s->out[0].shape[axis]};
     p->capacity = min_i64(p->length, p->k + STAGE_ELEMENTS);
-    p->worker_bytes = (size_t)round_up(3 * p->capacity * (int64_t)sizeof(candidate), CACHE_LINE);
+    p->worker_bytes =
+        (size_t)round_up(3 * p->capacity * (int64_t)sizeof(candidate) +
+                             min_i64(view_count(x), KEYED_ROW) * (int64_t)sizeof(int64_t),
+                         CACHE_LINE);
     s->scratch_bytes = p->worker_bytes * (size_t)(view_count(x) > p->length ? s->threads : 1);
     return SPRAT_OK;
 }
@@ -121,7 +129,6 @@ static void merge_batch(lists *l, int64_t k) {
 }
 
 static void offer(const selection *p, lists *l, int64_t key, int64_t index) {
-    key = p->smallest ? ~key : key;
     if (l->best_count == p->k && key <= l->best[p->k - 1].key) {
         return;
     }
@@ -139,46 +146,120 @@ static void offer(const selection *p, lists *l, int64_t key, int64_t index) {
 
 /* Offers some elements from `next` on, and returns where the rest begin. */
 static int64_t offer_some(const selection *p, lists *l, const void *row, int64_t next) {
-    stage s;
+    const locate_kernels *k = KERNELS(locate_kernels);
+    stage keys, found;
     bool filling = l->best_count < p->k;
-    if (p->type == SPRAT_F32 && !filling) {
+    if (p->type == SPRAT_F32 && !filling) { /* most of a long row needs no key */
         const float *x = row;
+        float chosen[STAGE_ELEMENTS];
         int64_t wanted = min_i64(p->k - l->batch_count, STAGE_ELEMENTS - LOCATE_SLACK);
-        int64_t found = KERNELS(reduce_kernels)
-                            ->locate_beyond(s.i64, wanted, x, &next, p->length,
-                                            x[l->best[p->k - 1].index], p->smallest);
-        for (int64_t i = 0; i < found; i++) {
-            offer(p, l, float_sort_key(x[s.i64[i]]), s.i64[i]);
+        int64_t count = k->beyond(SPRAT_F32, found.i64, wanted, x, &next, p->length,
+                                  x + l->best[p->k - 1].index, p->smallest);
+        for (int64_t i = 0; i < count; i++) {
+            chosen[i] = x[found.i64[i]];
+        }
+        load_sort_keys(keys.i64, SPRAT_F32, chosen, count, p->smallest);
+        for (int64_t i = 0; i < count; i++) {
+            offer(p, l, keys.i64[i], found.i64[i]);
         }
         return next;
     }
     int64_t count = min_i64(STAGE_ELEMENTS, (filling ? p->k : p->length) - next);
-    load_sort_keys(&s, p->type, element_at(p->type, row, next), count);
-    for (int64_t i = 0; i < count; i++) {
-        offer(p, l, s.i64[i], next + i);
+    load_sort_keys(keys.i64, p->type, element_at(p->type, row, next), count, p->smallest);
+    for (int64_t i = 0; filling && i < count; i++) {
+        offer(p, l, keys.i64[i], next + i);
+    }
+    int64_t better = filling ? 0
+                             : k->beyond(SPRAT_I64, found.i64, count, keys.i64, &(int64_t){0},
+                                         count, &l->best[p->k - 1].key, false);
+    for (int64_t i = 0; i < better; i++) {
+        offer(p, l, keys.i64[found.i64[i]], next + found.i64[i]);
     }
     return next + count;
+}
+
+static void select_by_merging(const selection *p, int64_t *indices, const void *row,
+                              candidate *room) {
+    lists l = {.best = room, .batch = room + p->capacity, .spare = room + 2 * p->capacity};
+    for (int64_t next = 0; next < p->length;) {
+        next = offer_some(p, &l, row, next);
+        if (l.batch_count >= (next == p->length ? 1 : p->k)) {
+            merge_batch(&l, p->k);
+        }
+    }
+    for (int64_t i = 0; i < p->k; i++) {
+        indices[i] = l.best[i].index;
+    }
+}
+
+/* Seen as a matrix, the row has k columns whose largest keys are no worse than the k-th best of
+ * those. So only what reaches that bound can be among the best. False if too much does. */
+static bool select_by_counting(const selection *p, int64_t *indices, const int64_t *keys) {
+    enum { LANES = 8 };
+    const locate_kernels *k = KERNELS(locate_kernels);
+    int64_t width = round_up(2 * p->k, LANES), some[MOST_RANKED];
+    int64_t positions[MOST_RANKED + 1 + LOCATE_SLACK];
+    uint8_t order[MOST_RANKED];
+    if (p->length <= min_i64(2 * width, MOST_RANKED)) {
+        k->rank(order, keys, p->length);
+        for (int64_t i = 0; i < p->k; i++) {
+            indices[i] = order[i];
+        }
+        return true;
+    }
+    matrix_span matrix = {.type = SPRAT_I64,
+                          .data = keys,
+                          .rows = p->length / width,
+                          .columns = width,
+                          .pitch = width};
+    KERNELS(reduce_kernels)->columns(REDUCE_MAX, some, &matrix);
+    k->rank(order, some, width);
+    int64_t bound = max_i64(some[order[p->k - 1]], INT64_MIN + 1) - 1;
+    int64_t count = k->beyond(SPRAT_I64, positions, MOST_RANKED + 1, keys, &(int64_t){0}, p->length,
+                              &bound, false);
+    if (count < p->k || count > MOST_RANKED) {
+        return false;
+    }
+    for (int64_t i = 0; i < count; i++) {
+        some[i] = keys[positions[i]];
+    }
+    k->rank(order, some, count);
+    for (int64_t i = 0; i < p->k; i++) {
+        indices[i] = positions[order[i]];
+    }
+    return true;
+}
+
+ALWAYS_INLINE void copy_chosen(char *to, const char *row, const int64_t *indices, int64_t count,
+                               size_t size) {
+    for (int64_t i = 0; i < count; i++) {
+        memcpy(to + i * size, row + indices[i] * size, size);
+    }
 }
 
 static void select_rows(void *context, int64_t begin, int64_t end, int worker) {
     const step *s = context;
     const selection *p = s->params;
     candidate *room = (candidate *)((char *)s->scratch + worker * p->worker_bytes);
+    int64_t *keys = (int64_t *)(room + 3 * p->capacity), keyed = begin, first_keyed = begin;
+    bool counts = p->length <= MOST_RANKED || (p->length <= KEYED_ROW && p->k <= MOST_RANKED / 2);
     size_t size = dtype_size(p->type);
     for (int64_t r = begin; r < end; r++) {
-        const char *row = element_at(p->type, s->in[0].data, r * p->length);
-        lists l = {.best = room, .batch = room + p->capacity, .spare = room + 2 * p->capacity};
-        for (int64_t next = 0; next < p->length;) {
-            next = offer_some(p, &l, row, next);
-            if (l.batch_count >= (next == p->length ? 1 : p->k)) {
-                merge_batch(&l, p->k);
-            }
-        }
-        char *values = element_at(p->type, s->out[0].data, r * p->k);
+        const char *row = (const char *)s->in[0].data + r * p->length * size;
+        char *values = (char *)s->out[0].data + r * p->k * size;
         int64_t *indices = (int64_t *)s->out[1].data + r * p->k;
-        for (int64_t i = 0; i < p->k; i++) {
-            indices[i] = l.best[i].index;
-            memcpy(values + i * size, row + indices[i] * size, size);
+        if (counts && r == keyed) {
+            first_keyed = r;
+            keyed = min_i64(r + max_i64(STAGE_ELEMENTS / p->length, 1), end);
+            load_sort_keys(keys, p->type, row, (keyed - r) * p->length, p->smallest);
+        }
+        if (!counts || !select_by_counting(p, indices, keys + (r - first_keyed) * p->length)) {
+            select_by_merging(p, indices, row, room);
+        }
+        if (size == sizeof(float)) {
+            copy_chosen(values, row, indices, p->k, sizeof(float));
+        } else {
+            copy_chosen(values, row, indices, p->k, size);
         }
     }
 }

@@ -1,5 +1,7 @@
 #include "ops/math/along.h"
 
+#include "kernels/copy.h"
+
 axis_split split_at_axis(const view *v, int axis) {
     axis = axis_from_front(axis, v->rank);
     int64_t length = v->shape[axis];
@@ -54,4 +56,22 @@ void put_innermost(view *x, int axis) {
     }
     order[rank] = axis;
     view_set_order(x, order);
+}
+
+void avoid_narrow_columns(view *x, int axis) {
+    enum { NARROW = 8 };
+    int64_t stride = x->strides[axis];
+    if (x->shape[axis] > SHORT_LINE && stride > 1 && stride < NARROW) {
+        put_innermost(x, axis);
+    }
+}
+
+void transpose_dense(size_t size, void *to, const void *from, int64_t rows, int64_t columns) {
+    int64_t unit = (int64_t)size;
+    copy_block block = {.unit = size,
+                        .rows = columns,
+                        .columns = rows,
+                        .to = {rows * unit, unit},
+                        .from = {unit, columns * unit}};
+    KERNELS(copy_kernels)->block(to, from, &block);
 }

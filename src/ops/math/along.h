@@ -22,3 +22,15 @@ status infer_floats_along(inference *c, int axis);
 
 /* Asks for the input with `axis` innermost, and the other axes as they lie. */
 void put_innermost(view *x, int axis);
+
+/* Up to this length, lines fill a vector's lanes better side by side than each along its own. */
+enum { SHORT_LINE = 16 };
+
+/* Likewise asks for `axis` innermost, if it is long and too few elements lie inside it. */
+void avoid_narrow_columns(view *x, int axis);
+
+/* So many short rows are turned into columns at a time. */
+enum { COLUMN_STAGE = 64 };
+
+/* to[c * rows + r] = from[r * columns + c], for elements of that size. */
+void transpose_dense(size_t size, void *to, const void *from, int64_t rows, int64_t columns);

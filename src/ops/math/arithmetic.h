@@ -1,7 +1,7 @@
 /* Arithmetic on any element type, for the operators that are built on it. */
 #pragma once
 
-#include "kernels/functions.h"
+#include "kernels/binary.h"
 #include "tensor/dim.h"
 #include "tensor/dtype.h"
 
@@ -39,9 +39,10 @@ ALWAYS_INLINE double number_at(bool wide, const void *data, int64_t i) {
     return wide ? ((const double *)data)[i] : ((const float *)data)[i];
 }
 
-/* Rows of a working type; not for the bitwise kinds. False after a division by zero. */
-bool binary_row(binary_kind kind, dtype type, void *to, const void *a, const void *b,
-                int64_t count);
+/* These two take every type that their operators do, but strings. False after a division by zero.
+ */
+void unary_row(const unary_function *f, dtype type, void *to, const void *from, int64_t count);
+bool binary_row(binary_kind kind, dtype type, void *to, operand a, operand b, int64_t count);
 
 /* ---- Symbolic elements ---- */
 

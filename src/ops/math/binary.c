@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "kernels/masks.h"
 #include "ops/math/arithmetic.h"
 #include "ops/math/broadcast.h"
 #include "ops/math/elementwise.h"
@@ -107,32 +108,34 @@ static status infer_binary(inference *c) {
 
 /* ---- Running ---- */
 
-bool binary_row(binary_kind kind, dtype type, void *to, const void *a, const void *b,
-                int64_t count) {
-    const binary_kernels *k = KERNELS(binary_kernels);
+static bool apply_kernel(binary_kind kind, dtype type, void *to, operand a, operand b,
+                         int64_t count) {
     if (binary_compares(kind)) {
-        k->compare(kind, type, to, a, b, count);
-    } else if (type == SPRAT_F32) {
-        k->f32(kind, to, (operand){a, false}, (operand){b, false}, count);
-    } else if (type == SPRAT_F64) {
-        k->f64(kind, to, a, b, count);
-    } else {
-        return k->i64(kind, type == SPRAT_U64, to, a, b, count);
+        KERNELS(mask_kernels)->compare(kind, type, to, a, b, count);
+        return true;
     }
-    return true;
+    return KERNELS(binary_kernels)->arithmetic(kind, type, to, a, b, count);
 }
 
-static bool apply_staged(binary_kind kind, dtype type, const block *b) {
+static operand staged(stage *room, dtype type, operand x, int64_t first, int64_t count) {
+    x = operand_from(x, number_size(type), first);
+    cast_row(working_type(type), room, type, x.data, x.repeats ? 1 : count);
+    return (operand){room, x.repeats};
+}
+
+bool binary_row(binary_kind kind, dtype type, void *to, operand a, operand b, int64_t count) {
+    if (binary_has_kernel(kind, type)) {
+        return apply_kernel(kind, type, to, a, b, count);
+    }
     dtype working = working_type(type);
-    for (int64_t i = 0; i < b->count; i += STAGE_ELEMENTS) {
-        int64_t count = min_i64(STAGE_ELEMENTS, b->count - i);
-        stage x, y, result;
-        cast_row(working, &x, type, element_at(type, b->from[0].data, i), count);
-        cast_row(working, &y, type, element_at(type, b->from[1].data, i), count);
+    for (int64_t i = 0; i < count; i += STAGE_ELEMENTS) {
+        int64_t part = min_i64(STAGE_ELEMENTS, count - i);
+        stage left, right, result;
+        operand x = staged(&left, type, a, i, part), y = staged(&right, type, b, i, part);
         if (binary_compares(kind)) {
-            binary_row(kind, working, (uint8_t *)b->to + i, &x, &y, count);
-        } else if (binary_row(kind, working, &result, &x, &y, count)) {
-            cast_row(type, element_at(type, b->to, i), working, &result, count);
+            apply_kernel(kind, working, (uint8_t *)to + i, x, y, part);
+        } else if (apply_kernel(kind, working, &result, x, y, part)) {
+            cast_row(type, element_at(type, to, i), working, &result, part);
         } else {
             return false;
         }
@@ -152,23 +155,11 @@ static void compare_strings(binary_kind kind, const block *b) {
 static bool binary_block(const void *context, const block *b) {
     const step *s = context;
     binary_kind kind = ((const binary_attrs *)s->attrs)->kind;
-    dtype type = s->in[0].type;
-    const binary_kernels *k = KERNELS(binary_kernels);
-    if (s->out[0].type == SPRAT_F32) {
-        k->f32(kind, b->to, b->from[0], b->from[1], b->count);
-    } else if (binary_is_bitwise(kind)) {
-        int64_t bytes = b->count * (int64_t)dtype_size(type);
-        k->bitwise(kind, b->to, b->from[0].data, b->from[1].data, bytes);
-    } else if (type == SPRAT_STRING) {
+    if (s->in[0].type == SPRAT_STRING) {
         compare_strings(kind, b);
-    } else if ((type == SPRAT_I32 || type == SPRAT_U32) && kind <= BINARY_MUL) {
-        k->u32(kind, b->to, b->from[0].data, b->from[1].data, b->count);
-    } else if (type == working_type(type) || (type == SPRAT_I32 && binary_compares(kind))) {
-        return binary_row(kind, type, b->to, b->from[0].data, b->from[1].data, b->count);
-    } else {
-        return apply_staged(kind, type, b);
+        return true;
     }
-    return true;
+    return binary_row(kind, s->in[0].type, b->to, b->from[0], b->from[1], b->count);
 }
 
 int binary_weight(binary_kind kind) {
@@ -177,7 +168,7 @@ int binary_weight(binary_kind kind) {
 }
 
 static status prepare_binary(step *s, arena *plan) {
-    loop_options options = {.takes_repeats = s->out[0].type == SPRAT_F32,
+    loop_options options = {.takes_repeats = s->in[0].type != SPRAT_STRING,
                             .weight = binary_weight(((const binary_attrs *)s->attrs)->kind)};
     return prepare_broadcast(s, plan, options);
 }

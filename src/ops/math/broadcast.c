@@ -23,7 +23,7 @@ struct broadcast_loop {
     int rank, input_count;
     int64_t grid[MAX_RANK], block_count;
     int64_t whole_count, last_count; /* elements of a block, and of the last along that axis */
-    int64_t block_cost;
+    int64_t block_cost, spare_pitch;
     size_t element_size;
     size_t worker_bytes; /* the scratch of one worker: the spare rows, then the copies */
     source sources[];
@@ -72,15 +72,16 @@ typedef struct tiling {
     int64_t piece, inner;
 } tiling;
 
-static tiling choose_tiling(const nest *n) {
+static tiling choose_tiling(const nest *n, size_t widest) {
+    int64_t most = BLOCK_BYTES / (int64_t)widest;
     tiling t = {.cut = n->rank - 1, .inner = 1};
     bool long_rows = n->shape[t.cut] >= LONG_ROW;
-    while (!long_rows && t.cut > 0 && t.inner * n->shape[t.cut] * 2 <= BLOCK_ELEMENTS) {
+    while (!long_rows && t.cut > 0 && t.inner * n->shape[t.cut] * 2 <= most) {
         t.inner *= n->shape[t.cut--];
     }
-    t.piece = BLOCK_ELEMENTS / t.inner;
+    t.piece = most / t.inner;
     if (t.piece > CACHE_LINE) { /* keeps blocks aligned */
-        t.piece -= t.piece % (CACHE_LINE / sizeof(float));
+        t.piece -= t.piece % CACHE_LINE;
     }
     t.piece = min_i64(t.piece, n->shape[t.cut]);
     return t;
@@ -122,8 +123,13 @@ static status plan_source(broadcast_loop *loop, const nest *n, tiling t, int inp
     return SPRAT_OK;
 }
 
-static int64_t spare_pitch(const broadcast_loop *loop) {
-    return round_up(loop->whole_count, CACHE_LINE / sizeof(float));
+static size_t widest_element(const view *inputs, int input_count, const view *output,
+                             size_t widest) {
+    for (int i = 0; i <= input_count; i++) {
+        size_t size = dtype_size(i < input_count ? inputs[i].type : output->type);
+        widest = size > widest ? size : widest;
+    }
+    return widest;
 }
 
 status loop_prepare(const view *inputs, int input_count, const view *output, loop_options options,
@@ -135,7 +141,7 @@ status loop_prepare(const view *inputs, int input_count, const view *output, loo
     }
     nest n;
     collapse(inputs, input_count, output, &n);
-    tiling t = choose_tiling(&n);
+    tiling t = choose_tiling(&n, widest_element(inputs, input_count, output, options.spare_size));
 
     loop->rank = t.cut + 1;
     loop->input_count = input_count;
@@ -148,7 +154,8 @@ status loop_prepare(const view *inputs, int input_count, const view *output, loo
     loop->last_count = (n.shape[t.cut] - (loop->grid[t.cut] - 1) * t.piece) * t.inner;
     loop->block_cost = loop->whole_count * (input_count + 1 + options.weight);
     loop->element_size = dtype_size(output->type);
-    loop->worker_bytes = (size_t)(options.spare_rows * spare_pitch(loop)) * sizeof(float);
+    loop->spare_pitch = round_up(loop->whole_count * (int64_t)options.spare_size, CACHE_LINE);
+    loop->worker_bytes = (size_t)(options.spare_rows * loop->spare_pitch);
     for (int i = 0; i < input_count; i++) {
         TRY(plan_source(loop, &n, t, i, dtype_size(inputs[i].type), options.takes_repeats, plan));
     }
@@ -212,8 +219,8 @@ static void run_blocks(void *context, int64_t begin, int64_t end, int worker) {
     int64_t first = begin / loop->grid[cut] * line + p.index[cut] * loop->whole_count;
     block b;
     b.to = job->output + first * loop->element_size;
-    b.spare = (float *)scratch;
-    b.spare_pitch = spare_pitch(loop);
+    b.spare = scratch;
+    b.spare_pitch = loop->spare_pitch;
     const char *copied[BLOCK_INPUTS] = {0}; /* where the whole block in each copy came from */
     for (int64_t index = begin; index < end; index++, advance(loop, &p)) {
         bool last = p.index[cut] + 1 == loop->grid[cut];

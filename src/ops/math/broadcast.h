@@ -9,7 +9,7 @@
 #include "kernels/binary.h"
 
 enum {
-    BLOCK_ELEMENTS = 2048, /* the most in a block */
+    BLOCK_BYTES = 8192, /* of the widest row of a block */
     BLOCK_INPUTS = 12,
 };
 
@@ -17,7 +17,7 @@ typedef struct block {
     void *to;
     operand from[BLOCK_INPUTS];
     int64_t count;
-    float *spare; /* the worker's own `spare_rows` rows, `spare_pitch` floats apart */
+    char *spare; /* the worker's own `spare_rows` rows, `spare_pitch` bytes apart */
     int64_t spare_pitch;
 } block;
 
@@ -27,7 +27,8 @@ typedef bool block_fn(const void *context, const block *b);
 typedef struct loop_options {
     bool takes_repeats; /* else an operand is always a row */
     int spare_rows;
-    int weight; /* the work for an element beyond moving it, in additions */
+    size_t spare_size; /* of their elements */
+    int weight;        /* the work for an element beyond moving it, in additions */
 } loop_options;
 
 typedef struct broadcast_loop broadcast_loop;

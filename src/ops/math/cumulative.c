@@ -1,17 +1,19 @@
 #include <math.h>
 
 #include "kernels/cast.h"
+#include "kernels/copy.h"
 #include "ops/index/indices.h"
 #include "ops/math/along.h"
 #include "ops/math/arithmetic.h"
 #include "ops/math/reduce.h"
 
-enum { COLUMN_TILE = STAGE_ELEMENTS, NARROW = 4 /* fewer columns are walked one by one */ };
+enum { COLUMN_TILE = 1024, NARROW = 4 /* fewer columns are walked one by one */ };
 
 static status infer_cumulative(inference *c) {
     const fact *x = c->in[0], *axis = c->in[1];
     bool any_type = ((const cumulative_attrs *)c->attrs)->kind != CUMULATIVE_LOG_SUM_EXP;
-    if (x->type != SPRAT_F64 && !(any_type && (x->type == SPRAT_F32 || x->type == SPRAT_I64))) {
+    if (x->type != SPRAT_F64 &&
+        !(any_type && (x->type == SPRAT_F32 || x->type == SPRAT_I64 || x->type == SPRAT_I32))) {
         return fail(SPRAT_ERROR_MODEL, "cannot accumulate %s", dtype_label(x->type).text);
     }
     dim along;
@@ -42,45 +44,65 @@ static double log_add_exp(double a, double b) {
     return (a > b ? a : b) + log1p(exp(-fabs(a - b)));
 }
 
-/* The totals of `count` elements that lie `pitch` apart, of which there is at least one. */
-#define SCAN(type, expression)                        \
-    do {                                              \
-        type total = ((const type *)from)[0];         \
-        ((type *)to)[0] = total;                      \
-        for (int64_t i = 1; i < count; i++) {         \
-            type x = ((const type *)from)[i * pitch]; \
-            total = (expression);                     \
-            ((type *)to)[i * pitch] = total;          \
-        }                                             \
-    } while (0)
+/* Lines of `length` elements, at least one, that lie `pitch` apart. */
+typedef struct line_set {
+    int64_t count, spacing; /* from the start of one line to that of the next */
+    int64_t length, pitch;
+} line_set;
 
-static void scan_line(cumulative_kind kind, dtype type, void *to, const void *from, int64_t pitch,
-                      int64_t count) {
+#define SCAN(type, expression)                                        \
+    for (int64_t at = 0; at < l.count * l.spacing; at += l.spacing) { \
+        type total = ((type *)to)[at] = ((const type *)from)[at];     \
+        for (int64_t i = 1; i < l.length; i++) {                      \
+            type x = ((const type *)from)[at + i * l.pitch];          \
+            ((type *)to)[at + i * l.pitch] = total = (expression);    \
+        }                                                             \
+    }
+
+static void scan_lines(cumulative_kind kind, dtype type, void *to, const void *from, line_set l) {
     bool sums = kind == CUMULATIVE_SUM;
     if (kind == CUMULATIVE_LOG_SUM_EXP) {
-        SCAN(double, log_add_exp(total, x));
+        SCAN(double, log_add_exp(total, x))
     } else if (type == SPRAT_F32) {
-        SCAN(float, sums ? total + x : total *x);
+        SCAN(float, sums ? total + x : total *x)
     } else if (type == SPRAT_F64) {
-        SCAN(double, sums ? total + x : total *x);
+        SCAN(double, sums ? total + x : total *x)
+    } else if (type == SPRAT_I32) {
+        SCAN(uint32_t, sums ? total + x : total * x)
     } else {
-        SCAN(uint64_t, sums ? total + x : total * x);
+        SCAN(uint64_t, sums ? total + x : total * x)
     }
 }
 
-static void scan_columns(cumulative_kind kind, dtype type, char *to, const char *from,
-                         int64_t pitch, int64_t rows, int64_t columns) {
-    int64_t size = (int64_t)dtype_size(type), bytes = pitch * size;
-    if (columns < NARROW || kind == CUMULATIVE_LOG_SUM_EXP) {
-        for (int64_t c = 0; c < columns; c++) {
-            scan_line(kind, type, to + c * size, from + c * size, pitch, rows);
+static void scan(const cumulative_attrs *attrs, dtype type, char *to, const char *from,
+                 line_set l) {
+    static const double neutral[] = {
+        [CUMULATIVE_SUM] = 0, [CUMULATIVE_PRODUCT] = 1, [CUMULATIVE_LOG_SUM_EXP] = -INFINITY};
+    int64_t size = (int64_t)dtype_size(type);
+    if (attrs->reverse) {
+        to += (l.length - 1) * l.pitch * size;
+        from += (l.length - 1) * l.pitch * size;
+        l.pitch = -l.pitch;
+    }
+    int64_t bytes = l.pitch * size;
+    if (attrs->exclusive) {
+        int64_t first;
+        cast_row(type, &first, SPRAT_F64, &neutral[attrs->kind], 1);
+        copy_strided((size_t)size, 1, &l.count, to, &l.spacing, &first, &(int64_t){0}, NULL);
+        if (--l.length == 0) {
+            return;
         }
+        to += bytes;
+    }
+    if (l.spacing != 1 || l.count < NARROW || attrs->kind == CUMULATIVE_LOG_SUM_EXP) {
+        scan_lines(attrs->kind, type, to, from, l);
         return;
     }
-    cast_row(type, to, type, from, columns);
-    for (int64_t r = 1; r < rows; r++) {
-        binary_row(kind == CUMULATIVE_SUM ? BINARY_ADD : BINARY_MUL, type, to + r * bytes,
-                   to + (r - 1) * bytes, from + r * bytes, columns);
+    cast_row(type, to, type, from, l.count);
+    for (int64_t r = 1; r < l.length; r++) {
+        binary_row(attrs->kind == CUMULATIVE_SUM ? BINARY_ADD : BINARY_MUL, type, to + r * bytes,
+                   (operand){.data = to + (r - 1) * bytes}, (operand){.data = from + r * bytes},
+                   l.count);
     }
 }
 
@@ -90,28 +112,21 @@ static axis_split split_of(const step *s) {
 
 static void scan_tiles(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
-    static const double neutral[] = {
-        [CUMULATIVE_SUM] = 0, [CUMULATIVE_PRODUCT] = 1, [CUMULATIVE_LOG_SUM_EXP] = -INFINITY};
     const step *s = context;
-    const cumulative_attrs *attrs = s->attrs;
     dtype type = s->in[0].type;
     axis_split split = split_of(s);
-    int64_t tiles = ceil_div(split.inner, COLUMN_TILE), rows = split.length - attrs->exclusive;
-    int64_t pitch = attrs->reverse ? -split.inner : split.inner;
-    for (int64_t task = begin; task < end; task++) {
+    int64_t tiles = ceil_div(split.inner, COLUMN_TILE);
+    for (int64_t task = begin; task < end; task += split.inner == 1 ? end : 1) {
         int64_t column = task % tiles * COLUMN_TILE;
-        int64_t columns = min_i64(COLUMN_TILE, split.inner - column);
-        int64_t row = task / tiles * split.length + (attrs->reverse ? split.length - 1 : 0);
-        int64_t first = row * split.inner + column;
-        for (int64_t c = 0; attrs->exclusive && c < columns; c++) {
-            cast_row(type, element_at(type, s->out[0].data, first + c), SPRAT_F64,
-                     &neutral[attrs->kind], 1);
-        }
-        if (rows > 0) {
-            char *to = element_at(type, s->out[0].data, first + attrs->exclusive * pitch);
-            scan_columns(attrs->kind, type, to, element_at(type, s->in[0].data, first), pitch, rows,
-                         columns);
-        }
+        int64_t first = task / tiles * split.length * split.inner + column;
+        line_set rows = {
+            .count = end - begin, .spacing = split.length, .length = split.length, .pitch = 1};
+        line_set columns = {.count = min_i64(COLUMN_TILE, split.inner - column),
+                            .spacing = 1,
+                            .length = split.length,
+                            .pitch = split.inner};
+        scan(s->attrs, type, element_at(type, s->out[0].data, first),
+             element_at(type, s->in[0].data, first), split.inner == 1 ? rows : columns);
     }
 }
 

@@ -196,9 +196,16 @@ static bool next_pass(runs *r, reduce_pass *p) {
     return true;
 }
 
+/* A mean of integers must not wrap. */
+static dtype summed_type(const step *s) {
+    dtype type = s->in[0].type;
+    bool is_mean = ((const reduce_attrs *)s->attrs)->kind == REDUCE_MEAN;
+    return reduce_has_kernel(type) && !is_mean ? type : working_type(type);
+}
+
 static size_t reserve(step *s, int64_t count) {
     size_t offset = s->scratch_bytes;
-    int64_t size = (int64_t)dtype_size(working_type(s->in[0].type));
+    int64_t size = (int64_t)dtype_size(summed_type(s));
     s->scratch_bytes += (size_t)round_up(count * size, CACHE_LINE);
     return offset;
 }
@@ -209,7 +216,7 @@ static status prepare_reduce(step *s, arena *plan) {
     if (count == 0) {
         return SPRAT_OK;
     }
-    if (working_type(x->type) != x->type) {
+    if (summed_type(s) != x->type) {
         reserve(s, count);
     }
     reduce_pass passes[MAX_PASSES];
@@ -241,77 +248,39 @@ typedef struct pass_job {
     const void *from;
 } pass_job;
 
-/* For 8-byte types. A row is folded into a stage, and the stage in halves. */
-static void fold_row(const pass_job *job, int64_t *to, const int64_t *from, int64_t length) {
-    binary_kind kind = combiner(job->kind);
-    stage folded;
-    int64_t width = min_i64(length, STAGE_ELEMENTS);
-    cast_row(job->type, &folded, job->type, from, width);
-    for (int64_t i = width; i < length; i += width) {
-        binary_row(kind, job->type, &folded, &folded, from + i, min_i64(width, length - i));
-    }
-    for (; width > 1; width -= width / 2) {
-        binary_row(kind, job->type, &folded, &folded, folded.i64 + width - width / 2, width / 2);
-    }
-    cast_row(job->type, to, job->type, &folded, 1);
-}
-
-static void reduce_tile(const pass_job *job, int64_t to, int64_t from, int64_t rows,
-                        int64_t columns) {
-    int64_t pitch = job->pass->from.inner;
-    const reduce_kernels *k = KERNELS(reduce_kernels);
-    if (job->type == SPRAT_F32 && pitch == 1) {
-        k->rows(job->kind, (float *)job->to + to, (const float *)job->from + from, 1, rows);
-        return;
-    }
-    if (job->type == SPRAT_F32) {
-        k->columns(job->kind, (float *)job->to + to, (const float *)job->from + from, pitch, rows,
-                   columns);
-        return;
-    }
-    int64_t *result = (int64_t *)job->to + to;
-    const int64_t *first = (const int64_t *)job->from + from;
-    if (pitch == 1) {
-        fold_row(job, result, first, rows);
-        return;
-    }
-    cast_row(job->type, result, job->type, first, columns);
-    for (int64_t r = 1; r < rows; r++) {
-        binary_row(combiner(job->kind), job->type, result, result, first + r * pitch, columns);
-    }
-}
-
 static void reduce_tiles(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     const pass_job *job = context;
     const reduce_pass *p = job->pass;
+    const reduce_kernels *k = KERNELS(reduce_kernels);
     int64_t length = p->from.length, inner = p->from.inner, tiles = ceil_div(inner, COLUMN_TILE);
-    if (job->type == SPRAT_F32 && inner == 1 && p->pieces == 1) {
-        const float *from = (const float *)job->from + begin * length;
-        KERNELS(reduce_kernels)
-            ->rows(job->kind, (float *)job->to + begin, from, end - begin, length);
+    if (inner == 1 && p->pieces == 1) {
+        matrix_span rows = {.type = job->type,
+                            .data = element_at(job->type, job->from, begin * length),
+                            .rows = end - begin,
+                            .columns = length};
+        k->rows(job->kind, element_at(job->type, job->to, begin), &rows);
         return;
     }
     for (int64_t task = begin; task < end; task++) {
         int64_t column = task % tiles * COLUMN_TILE, line = task / tiles;
         int64_t row = line % p->pieces * p->piece, outer = line / p->pieces;
-        reduce_tile(job, line * inner + column, (outer * length + row) * inner + column,
-                    min_i64(p->piece, length - row), min_i64(COLUMN_TILE, inner - column));
+        int64_t count = min_i64(p->piece, length - row);
+        matrix_span tile = {
+            .type = job->type,
+            .data = element_at(job->type, job->from, (outer * length + row) * inner + column),
+            .rows = inner == 1 ? 1 : count,
+            .columns = inner == 1 ? count : min_i64(COLUMN_TILE, inner - column),
+            .pitch = inner};
+        (inner == 1 ? k->rows : k->columns)(
+            job->kind, element_at(job->type, job->to, line * inner + column), &tile);
     }
 }
 
 static void divide_by_count(dtype type, void *sums, int64_t count, int64_t divisor) {
-    if (type == SPRAT_F32) {
-        float by = (float)divisor;
-        KERNELS(binary_kernels)
-            ->f32(BINARY_DIV, sums, (operand){.data = sums}, (operand){&by, true}, count);
-        return;
-    }
-    stage by;
+    int64_t by;
     cast_row(type, &by, SPRAT_I64, &divisor, 1);
-    for (int64_t *sum = sums; sum < (int64_t *)sums + count; sum++) {
-        binary_row(BINARY_DIV, type, sum, sum, &by, 1);
-    }
+    binary_row(BINARY_DIV, type, sums, (operand){.data = sums}, (operand){&by, true}, count);
 }
 
 /* A rounded sum makes the mean of equal numbers miss them, and a norm that is spelled out would
@@ -364,6 +333,16 @@ static void check_mean(const mean_check *m, int64_t index, int64_t offset) {
     }
 }
 
+/* As the kernel for f32. */
+static int64_t skip_settled_f64(const double *means, const double *firsts, int64_t pitch,
+                                int64_t count) {
+    int64_t i = 0;
+    while (i < count && fabs(means[i] - firsts[i * pitch]) > fabs(means[i]) * MEAN_ERROR_BOUND) {
+        i++;
+    }
+    return i;
+}
+
 static void check_means(void *context, int64_t begin, int64_t end, int worker) {
     enum { WIDEST_VECTOR = 16 };
     (void)worker;
@@ -373,7 +352,8 @@ static void check_means(void *context, int64_t begin, int64_t end, int worker) {
     int64_t stride = m->last_kept < 0 ? 1 : m->strides[m->last_kept];
     for (int64_t i = begin; i < end;) {
         int64_t offset = first_element_of(m, i), count = min_i64(end - i, width - i % width);
-        int64_t done = m->wide ? 0
+        int64_t done = m->wide ? skip_settled_f64((const double *)m->means + i,
+                                                  (const double *)m->from + offset, stride, count)
                                : k->skip_settled((const float *)m->means + i,
                                                  (const float *)m->from + offset, stride, count);
         for (count = min_i64(count, done + WIDEST_VECTOR); done < count; done++) {
@@ -424,7 +404,7 @@ static status run_reduce(const step *s, const run_context *c) {
         cast_row(out->type, out->data, x->type, x->data, view_count(x));
         return SPRAT_OK;
     }
-    pass_job job = {.kind = kind, .type = working_type(x->type), .to = x->data};
+    pass_job job = {.kind = kind, .type = summed_type(s), .to = x->data};
     bool widened = job.type != x->type;
     if (widened) {
         job.to = s->scratch;

@@ -13,7 +13,8 @@ typedef struct reduce_attrs {
     bool empty_means_all;
 } reduce_attrs;
 
-/* (x, axis): running totals along the axis, which is an integer scalar. For f32, f64 and int64. */
+/* (x, axis): running totals along the axis, which is an integer scalar. For f32, f64, i32 and i64.
+ */
 extern const op op_cumulative;
 typedef enum cumulative_kind {
     CUMULATIVE_SUM,

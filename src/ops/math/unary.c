@@ -1,6 +1,7 @@
-#include <math.h>
+#include <string.h>
 
 #include "kernels/cast.h"
+#include "kernels/masks.h"
 #include "kernels/unary.h"
 #include "ops/math/arithmetic.h"
 #include "ops/math/broadcast.h"
@@ -63,83 +64,97 @@ static status infer_unary(inference *c) {
     return SPRAT_OK;
 }
 
-/* ---- The types that have no vector kernel ---- */
+/* ---- Rows ---- */
 
-static int64_t evaluate_integer(unary_kind kind, dtype type, int64_t x) {
-    bool negative = x < 0 && type != SPRAT_U64;
-    int64_t negated = (int64_t)(0 - (uint64_t)x);
-    switch (kind) {
-    case UNARY_ABS:
-        return negative ? negated : x;
-    case UNARY_NEGATE:
-        return negated;
-    case UNARY_SIGN:
-        return negative ? -1 : x != 0;
-    case UNARY_RELU:
-        return negative ? 0 : x;
-    case UNARY_NOT:
-        return ~x;
-    default:
-        return x;
-    }
-}
-
-static void classify(const unary_function *f, uint8_t *restrict to, const double *restrict x,
-                     int64_t count) {
-    bool nan = f->kind == UNARY_IS_NAN;
-    bool positive = !nan && f->alpha != 0, negative = !nan && f->beta != 0;
-    for (int64_t i = 0; i < count; i++) {
-        to[i] = isnan(x[i]) ? nan : isinf(x[i]) && (x[i] > 0 ? positive : negative);
-    }
-}
-
-static void apply_staged(const unary_function *f, dtype type, void *to, const void *from,
+/* A small number is the first operand, and x the second. */
+static void combine_with(binary_kind kind, dtype type, void *to, const void *x, int64_t number,
                          int64_t count) {
-    dtype working = gives_bool(f->kind) ? SPRAT_F64 : working_type(type);
-    stage x;
-    cast_row(working, &x, type, from, count);
-    if (gives_bool(f->kind)) {
-        classify(f, to, x.f64, count);
-        return;
+    int64_t element;
+    cast_row(type, &element, SPRAT_I64, &number, 1);
+    binary_row(kind, type, to, (operand){&element, true}, (operand){.data = x}, count);
+}
+
+static void apply_to_integers(unary_kind kind, dtype type, void *to, const void *x, int64_t count) {
+    int64_t size = number_size(type), piece = (int64_t)sizeof(stage) / size;
+    bool is_signed = dtype_is_signed(type);
+    if (kind == UNARY_NOT) {
+        combine_with(BINARY_XOR, type, to, x, -1, count);
+    } else if (kind == UNARY_NEGATE) {
+        combine_with(BINARY_SUB, type, to, x, 0, count);
+    } else if (kind == UNARY_RELU) {
+        combine_with(BINARY_MAX, type, to, x, 0, count);
+    } else if (kind == UNARY_SIGN) {
+        combine_with(BINARY_MIN, type, to, x, 1, count);
+        combine_with(BINARY_MAX, type, to, to, -(int64_t)is_signed, count);
+    } else if (kind == UNARY_ABS && is_signed) {
+        for (int64_t i = 0; i < count; i += piece) {
+            stage negated;
+            operand part = {.data = (const char *)x + i * size};
+            combine_with(BINARY_SUB, type, &negated, part.data, 0, min_i64(piece, count - i));
+            binary_row(BINARY_MAX, type, (char *)to + i * size, part, (operand){.data = &negated},
+                       min_i64(piece, count - i));
+        }
+    } else {
+        memmove(to, x, (size_t)(count * size));
     }
-    if (working == SPRAT_F32) {
-        KERNELS(unary_kernels)->apply(f, x.f32, 0, x.f32, 0, 1, count);
+}
+
+/* For the floats that have infinities as IEEE 754 has them. */
+static void classify(const unary_function *f, dtype type, uint8_t *to, const void *x,
+                     int64_t count) {
+    int64_t size = number_size(type), magnitude = INT64_MAX >> (64 - 8 * size);
+    int64_t infinity = type == SPRAT_F64   ? 0x7FF0000000000000
+                       : type == SPRAT_F32 ? 0x7F800000
+                       : type == SPRAT_F16 ? 0x7C00
+                                           : 0x7F80;
+    bit_test test = {.mask = magnitude, .bits = infinity, .above = f->kind == UNARY_IS_NAN};
+    if (!test.above && (f->alpha == 0 || f->beta == 0)) {
+        test.mask = f->alpha == 0 && f->beta == 0 ? 0 : -1;
+        test.bits |= f->beta == 0 ? 0 : ~magnitude;
     }
-    for (int64_t i = 0; working != SPRAT_F32 && i < count; i++) {
-        if (working == SPRAT_F64) {
-            x.f64[i] = unary_f64(f, x.f64[i]);
+    KERNELS(mask_kernels)->test_bits(size, test, to, x, count);
+}
+
+static void apply_in_f32(const unary_function *f, dtype type, void *to, const void *from,
+                         int64_t count) {
+    for (int64_t i = 0; i < count; i += STAGE_ELEMENTS) {
+        int64_t part = min_i64(STAGE_ELEMENTS, count - i);
+        stage x;
+        cast_row(SPRAT_F32, &x, type, element_at(type, from, i), part);
+        if (gives_bool(f->kind)) {
+            classify(f, SPRAT_F32, (uint8_t *)to + i, &x, part);
         } else {
-            x.i64[i] = evaluate_integer(f->kind, type, x.i64[i]);
+            KERNELS(unary_kernels)->apply(f, x.f32, 0, x.f32, 0, 1, part);
+            cast_row(type, element_at(type, to, i), SPRAT_F32, &x, part);
         }
     }
-    cast_row(type, to, working, &x, count);
+}
+
+void unary_row(const unary_function *f, dtype type, void *to, const void *from, int64_t count) {
+    if (type == SPRAT_F32 && f->kind < UNARY_NOT) {
+        KERNELS(unary_kernels)->apply(f, to, 0, from, 0, 1, count);
+    } else if (!dtype_is_float(type)) {
+        apply_to_integers(f->kind, type, to, from, count);
+    } else if (gives_bool(f->kind) && number_size(type) > 1) {
+        classify(f, type, to, from, count);
+    } else if (type == SPRAT_F64) {
+        KERNELS(unary_kernels)->f64(f, to, from, count);
+    } else {
+        apply_in_f32(f, type, to, from, count);
+    }
 }
 
 /* ---- The operator ---- */
 
 static bool unary_block(const void *context, const block *b) {
     const step *s = context;
-    const unary_function *f = s->attrs;
-    dtype type = s->in[0].type;
-    const void *x = b->from[0].data;
-    if (type == SPRAT_F32 && f->kind < UNARY_NOT) {
-        KERNELS(unary_kernels)->apply(f, b->to, 0, x, 0, 1, b->count);
-    } else if (type == SPRAT_F32 && f->kind == UNARY_IS_NAN) {
-        KERNELS(binary_kernels)->compare(BINARY_NOT_EQUAL, type, b->to, x, x, b->count);
-    } else if (type == SPRAT_BOOL) {
-        KERNELS(binary_kernels)->invert(b->to, x, b->count);
-    } else {
-        for (int64_t i = 0; i < b->count; i += STAGE_ELEMENTS) {
-            apply_staged(f, type, element_at(s->out[0].type, b->to, i), element_at(type, x, i),
-                         min_i64(STAGE_ELEMENTS, b->count - i));
-        }
-    }
+    unary_row(s->attrs, s->in[0].type, b->to, b->from[0].data, b->count);
     return true;
 }
 
 int unary_weight(unary_kind kind) {
-    if (kind >= UNARY_ASIN && kind <= UNARY_EXPM1 && kind != UNARY_ATAN && kind != UNARY_TANH) {
-        return 100; /* these call the C library */
+    if (kind >= UNARY_SINH && kind <= UNARY_EXPM1 && kind != UNARY_TANH) {
+        return 16; /* these go through f64 */
     }
     bool piecewise_linear = kind <= UNARY_ROUND || kind == UNARY_HARD_SIGMOID ||
                             (kind >= UNARY_RELU && kind <= UNARY_LEAKY_RELU);

@@ -1,3 +1,4 @@
+#include "kernels/masks.h"
 #include "ops/math/arithmetic.h"
 #include "ops/math/broadcast.h"
 #include "ops/math/elementwise.h"
@@ -31,14 +32,14 @@ static status infer_where(inference *c) {
 
 static bool where_block(const void *context, const block *b) {
     const step *s = context;
-    const binary_kernels *k = KERNELS(binary_kernels);
-    k->select(dtype_size(s->out[0].type), b->to, b->from[0].data, b->from[1].data, b->from[2].data,
-              b->count);
+    KERNELS(mask_kernels)
+        ->select((int64_t)dtype_size(s->out[0].type), b->to, b->from[0], b->from[1], b->from[2],
+                 b->count);
     return true;
 }
 
 static status prepare_where(step *s, arena *plan) {
-    return prepare_broadcast(s, plan, (loop_options){0});
+    return prepare_broadcast(s, plan, (loop_options){.takes_repeats = true});
 }
 
 static status run_where(const step *s, const run_context *c) {

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "graph/builder.h"
+#include "kernels/functions.h"
 
 /* (x): divides each f32 or f64 row by its norm, unless that is zero. */
 extern const op op_normalize;
-typedef enum row_norm { NORM_MAX, NORM_L1, NORM_L2 } row_norm;
 typedef struct normalize_attrs {
     row_norm norm;
 } normalize_attrs;

@@ -1,10 +1,11 @@
 /* Layer normalisation, which also serves the instance and group kinds.
  *
- * Rows with a row of scales are done one by one while they are in the cache. Any other layout takes
- * two passes: moments of fixed pieces, merged in f64, and then a broadcasting loop. */
+ * Rows with a row of scales, or with one scale each, are done one by one while they are in the
+ * cache. Any other layout takes two passes: moments of fixed pieces, merged in f64, and then a
+ * broadcasting loop. */
 #include <math.h>
 
-#include "kernels/norm.h"
+#include "kernels/norm_f64.h"
 #include "ops/math/along.h"
 #include "ops/math/broadcast.h"
 #include "ops/nn/norm.h"
@@ -58,7 +59,7 @@ typedef struct norm_layout {
 typedef struct norm_plan {
     norm_layout layout;
     const broadcast_loop *loop; /* NULL: row by row */
-    int64_t piece, pieces;
+    int64_t period, piece, pieces;
     /* The loop's scratch comes first. Then, as offsets: */
     size_t piece_means, piece_squares, means, factors;
 } norm_plan;
@@ -104,6 +105,18 @@ static bool is_one_row(const view *parameter, const view *x, int first) {
     return true;
 }
 
+/* Whether it is absent, or has an element for each row along the last axis that is kept. */
+static bool is_one_for_each_row(const view *parameter, const view *x, int first) {
+    int64_t strides[MAX_RANK];
+    view_broadcast_strides(parameter, x->rank, x->shape, strides);
+    for (int axis = 0; parameter->type != SPRAT_NONE && axis < x->rank; axis++) {
+        if (x->shape[axis] != 1 && strides[axis] != (axis == first - 1)) {
+            return false;
+        }
+    }
+    return first > 0 && view_is_dense(x);
+}
+
 static size_t reserve(step *s, int64_t count) {
     size_t offset = s->scratch_bytes;
     s->scratch_bytes += (size_t)round_up(count * (int64_t)dtype_size(s->in[0].type), CACHE_LINE);
@@ -145,9 +158,13 @@ static status prepare_layer_norm(step *s, arena *plan) {
     const view *x = &s->in[0];
     int first = first_axis(s->attrs, x->rank);
     find_layout(x, first, &p->layout);
-    bool by_rows = x->type == SPRAT_F32 && p->layout.kept == 1 &&
-                   p->layout.length <= LONGEST_NORM_ROW && is_one_row(&s->in[1], x, first) &&
-                   is_one_row(&s->in[2], x, first);
+    bool by_rows = is_one_row(&s->in[1], x, first) && is_one_row(&s->in[2], x, first);
+    if (!by_rows && is_one_for_each_row(&s->in[1], x, first) &&
+        is_one_for_each_row(&s->in[2], x, first)) {
+        p->period = x->shape[first - 1];
+        by_rows = true;
+    }
+    by_rows &= p->layout.kept == 1 && p->layout.length <= LONGEST_NORM_ROW;
     return by_rows ? SPRAT_OK : prepare_two_passes(s, p, plan);
 }
 
@@ -156,6 +173,11 @@ static status prepare_layer_norm(step *s, arena *plan) {
 static void normalize_rows(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     KERNELS(norm_kernels)->layer_norm(context, begin, end);
+}
+
+static void normalize_rows_f64(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    KERNELS(norm_f64_kernels)->layer_norm(context, begin, end);
 }
 
 void run_norm_rows(norm_rows *job, int64_t rows, thread_pool *pool) {
@@ -296,10 +318,15 @@ static status run_layer_norm(const step *s, const run_context *c) {
                      .from = s->in[0].data,
                      .scale = s->in[1].type == SPRAT_NONE ? NULL : s->in[1].data,
                      .bias = s->in[2].type == SPRAT_NONE ? NULL : s->in[2].data,
+                     .period = p->period,
                      .length = p->layout.length,
                      .epsilon = attrs->epsilon,
                      .rms = attrs->rms};
-    run_norm_rows(&job, p->layout.outer, c->pool);
+    if (s->in[0].type == SPRAT_F64) {
+        pool_ranges(c->pool, p->layout.outer, 6 * job.length + 32, normalize_rows_f64, &job);
+    } else {
+        run_norm_rows(&job, p->layout.outer, c->pool);
+    }
     return SPRAT_OK;
 }
 

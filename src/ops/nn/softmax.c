@@ -1,6 +1,4 @@
-#include <math.h>
-
-#include "kernels/norm.h"
+#include "kernels/norm_f64.h"
 #include "ops/math/along.h"
 #include "ops/nn/norm.h"
 
@@ -17,6 +15,8 @@ static int map_softmax_axis(const inference *c, int input, int axis, int output)
 }
 
 static void arrange_softmax(step *s) {
+    avoid_narrow_columns(&s->in[0],
+                         axis_from_front(((const softmax_attrs *)s->attrs)->axis, s->in[0].rank));
     arrange_like_input(s, 0);
 }
 
@@ -24,30 +24,26 @@ typedef struct softmax_job {
     axis_split split;
     void *to;
     const void *from;
-    bool log;
+    bool log, wide;
 } softmax_job;
 
-static void softmax_f64(void *context, int64_t begin, int64_t end, int worker) {
-    (void)worker;
-    const softmax_job *job = context;
-    int64_t pitch = job->split.inner, span = job->split.length * pitch;
-    for (int64_t line = begin; line < end; line++) {
-        int64_t offset = line / pitch * span + line % pitch;
-        const double *x = (const double *)job->from + offset;
-        double *y = (double *)job->to + offset, largest = -INFINITY, sum = 0;
-        for (int64_t i = 0; i < span; i += pitch) {
-            largest = fmax(largest, x[i]);
-        }
-        double peaks = 0; /* counted apart, so that the logarithm keeps a tiny sum */
-        for (int64_t i = 0; i < span; i += pitch) {
-            double below = x[i] - largest;
-            peaks += below == 0;
-            sum += below == 0 ? 0 : exp(below);
-        }
-        double divisor = job->log ? log1p(sum + (peaks - 1)) : sum + peaks;
-        for (int64_t i = 0; i < span; i += pitch) {
-            y[i] = job->log ? x[i] - largest - divisor : exp(x[i] - largest) / divisor;
-        }
+static void softmax_rows_f64(double *to, const double *from, int64_t rows, int64_t length,
+                             bool log) {
+    const norm_f64_kernels *k = KERNELS(norm_f64_kernels);
+    if (length > SHORT_LINE) {
+        k->softmax(to,
+                   &(matrix_span){.data = from, .rows = rows, .columns = length, .pitch = length},
+                   true, log);
+        return;
+    }
+    for (int64_t r = 0; r < rows; r += COLUMN_STAGE) {
+        double turned[SHORT_LINE * COLUMN_STAGE];
+        int64_t count = min_i64(COLUMN_STAGE, rows - r);
+        transpose_dense(sizeof(double), turned, from + r * length, count, length);
+        k->softmax(turned,
+                   &(matrix_span){.data = turned, .rows = length, .columns = count, .pitch = count},
+                   false, log);
+        transpose_dense(sizeof(double), to + r * length, turned, length, count);
     }
 }
 
@@ -56,6 +52,11 @@ static void softmax_rows(void *context, int64_t begin, int64_t end, int worker) 
     const softmax_job *job = context;
     const norm_kernels *k = KERNELS(norm_kernels);
     int64_t offset = begin * job->split.length;
+    if (job->wide) {
+        softmax_rows_f64((double *)job->to + offset, (const double *)job->from + offset,
+                         end - begin, job->split.length, job->log);
+        return;
+    }
     k->softmax_rows((float *)job->to + offset, (const float *)job->from + offset, end - begin,
                     job->split.length, job->log);
 }
@@ -69,20 +70,30 @@ static void softmax_columns(void *context, int64_t begin, int64_t end, int worke
     for (int64_t task = begin; task < end; task++) {
         int64_t column = task % tiles * COLUMN_TILE;
         int64_t offset = task / tiles * length * inner + column;
-        k->softmax_columns((float *)job->to + offset, (const float *)job->from + offset, inner,
-                           length, min_i64(COLUMN_TILE, inner - column), job->log);
+        int64_t columns = min_i64(COLUMN_TILE, inner - column);
+        if (job->wide) {
+            matrix_span tile = {.data = (const double *)job->from + offset,
+                                .rows = length,
+                                .columns = columns,
+                                .pitch = inner};
+            KERNELS(norm_f64_kernels)->softmax((double *)job->to + offset, &tile, false, job->log);
+        } else {
+            k->softmax_columns((float *)job->to + offset, (const float *)job->from + offset, inner,
+                               length, columns, job->log);
+        }
     }
 }
 
 static status run_softmax(const step *s, const run_context *c) {
     const softmax_attrs *attrs = s->attrs;
     axis_split split = split_at_axis(&s->in[0], attrs->axis);
-    softmax_job job = {
-        .split = split, .to = s->out[0].data, .from = s->in[0].data, .log = attrs->log};
-    int64_t line_cost = split.length * ELEMENT_COST;
-    if (s->in[0].type == SPRAT_F64) {
-        pool_ranges(c->pool, split.outer * split.inner, 16 * line_cost, softmax_f64, &job);
-    } else if (split.inner == 1) {
+    softmax_job job = {.split = split,
+                       .to = s->out[0].data,
+                       .from = s->in[0].data,
+                       .log = attrs->log,
+                       .wide = s->in[0].type == SPRAT_F64};
+    int64_t line_cost = split.length * ELEMENT_COST * (job.wide ? 4 : 1);
+    if (split.inner == 1) {
         pool_ranges(c->pool, split.outer, line_cost, softmax_rows, &job);
     } else {
         pool_ranges(c->pool, split.outer * ceil_div(split.inner, COLUMN_TILE),

@@ -14,7 +14,43 @@
 
 enum { NUMBER_TEXT = 40 };
 
+/* `decimals` of the digits follow the point. Several times faster than snprintf. */
+static int format_digits(char *out, bool negative, uint64_t digits, int decimals) {
+    char reversed[NUMBER_TEXT], *start = reversed + sizeof reversed;
+    for (; decimals > 0 && digits % 10 == 0; decimals--) {
+        digits /= 10;
+    }
+    for (int place = 0; digits > 0 || place <= decimals; place++, digits /= 10) {
+        if (place == decimals && place > 0) {
+            *--start = '.';
+        }
+        *--start = (char)('0' + digits % 10);
+    }
+    if (negative) {
+        *--start = '-';
+    }
+    int size = (int)(reversed + sizeof reversed - start);
+    memcpy(out, start, (size_t)size);
+    return size;
+}
+
+/* For the floats that "%g" writes without an exponent. Each product below is exact in a double. */
+static int format_plain_float(char *out, double x) {
+    double scale = 1;
+    int decimals = 0;
+    for (; fabs(x) * scale < 1e5; decimals++) { /* FLT_DIG digits, to start with */
+        scale *= 10;
+    }
+    for (; (float)(rint(x * scale) / scale) != x; decimals++) {
+        scale *= 10;
+    }
+    return format_digits(out, x < 0, (uint64_t)rint(fabs(x) * scale), decimals);
+}
+
 static int format_float(char *out, double x, bool wide) {
+    if (!wide && fabs(x) >= 1e-4 && fabs(x) < 999999) {
+        return format_plain_float(out, x);
+    }
     if (!isfinite(x)) {
         return snprintf(out, NUMBER_TEXT, "%s", isnan(x) ? "NaN" : x > 0 ? "INF" : "-INF");
     }
@@ -35,8 +71,8 @@ static int format_number(char *out, dtype type, const void *element) {
     }
     int64_t x;
     cast_row(SPRAT_I64, &x, type, element, 1);
-    return type == SPRAT_U64 ? snprintf(out, NUMBER_TEXT, "%" PRIu64, (uint64_t)x)
-                             : snprintf(out, NUMBER_TEXT, "%" PRId64, x);
+    bool negative = x < 0 && type != SPRAT_U64;
+    return format_digits(out, negative, negative ? 0 - (uint64_t)x : (uint64_t)x, 0);
 }
 
 status cast_to_text(sprat_string *to, dtype type, const void *from, int64_t count, arena *heap) {

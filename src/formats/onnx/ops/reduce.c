@@ -102,7 +102,8 @@ static void import_cumulative(onnx_node *n) {
                               .exclusive = onnx_flag(n, "exclusive", false),
                               .reverse = onnx_flag(n, "reverse", false)};
     dtype type = n->in[0]->fact.type;
-    value *x = dtype_is_integer(type) ? emit_cast(n->b, n->in[0], SPRAT_I64) : n->in[0];
+    bool widens = dtype_is_integer(type) && type != SPRAT_I32;
+    value *x = widens ? emit_cast(n->b, n->in[0], SPRAT_I64) : n->in[0];
     n->out[0] = emit_cast(n->b, emit(n->b, &op_cumulative, &attrs, INPUTS(x, n->in[1])), type);
 }
 

@@ -1,9 +1,6 @@
 /* The format "f64": plain doubles. */
+#include "kernels/isa/unary_f64.h"
 #include "kernels/matrix/isa/f32.h"
-#include "kernels/unary.h"
-
-enum { DOUBLES = LANES / 2 };
-typedef double vd __attribute__((vector_size(sizeof(vf))));
 
 #define SUM_VECTOR vd
 #define MOST_VECTORS F32_VECTORS
@@ -11,16 +8,7 @@ typedef double vd __attribute__((vector_size(sizeof(vf))));
 #include "kernels/matrix/isa/tile.h"
 
 ALWAYS_INLINE vd multiply_add(const char *a, vf b, vd sum) {
-    double x = *(const double *)a;
-#if defined(SPRAT_AVX512)
-    return _mm512_fmadd_pd(_mm512_set1_pd(x), (vd)b, sum);
-#elif defined(SPRAT_AVX2)
-    return _mm256_fmadd_pd(_mm256_set1_pd(x), (vd)b, sum);
-#elif defined(SPRAT_NEON)
-    return vfmaq_n_f64(sum, (vd)b, x);
-#else
-    return x * (vd)b + sum;
-#endif
+    return vd_fma(vd_splat(*(const double *)a), (vd)b, sum);
 }
 
 ALWAYS_INLINE vf add(vf a, vf b) {
@@ -59,8 +47,8 @@ static void finish_row(const gemm_epilogue *e, double *restrict x, const double 
     for (int64_t c = 0; residual && !e->residual_last && c < columns; c++) {
         x[c] += residual[c];
     }
-    for (int64_t c = 0; e->activation.kind != UNARY_IDENTITY && c < columns; c++) {
-        x[c] = unary_f64(&e->activation, x[c]);
+    if (e->activation.kind != UNARY_IDENTITY) {
+        ISA_NAME(unary_f64)(&e->activation, x, x, columns);
     }
     for (int64_t c = 0; residual && e->residual_last && c < columns; c++) {
         x[c] += residual[c];
