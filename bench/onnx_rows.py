@@ -14,6 +14,8 @@ from bench.zoo import Feeds
 from bench.zoo.catalogue import tolerance
 from bench.zoo.decoding import decode
 
+ML_OPSET = 3
+
 
 class Job(NamedTuple):
     path: Path
@@ -46,36 +48,43 @@ def zoo_row(name: str, model: str, case: str, **fields: Any) -> Row:
 
 
 class Operator(NamedTuple):
-    """A graph of one node. Its inputs are the feeds, then the constants."""
+    """A graph of one node."""
 
+    # After its domain and a dot, unless that is ONNX's own.
     op_type: str
     feeds: Feeds
     constants: Feeds
     attributes: dict[str, Any]
-    output_type: type[np.generic] = np.float32
+    # In order, with "" for one that is left out. By default the feeds, then the constants.
+    inputs: list[str] | None = None
+    outputs: int = 1
+    opset: int = 17
 
 
 def write_graph(operator: Operator, folder: Path) -> Job:
     import onnx
     from onnx import helper, numpy_helper
 
-    names = [*operator.feeds, *operator.constants]
-    node = helper.make_node(operator.op_type, names, ["y"], **operator.attributes)
+    domain, _, op_type = operator.op_type.rpartition(".")
+    names = operator.inputs or [*operator.feeds, *operator.constants]
+    results = [f"y{index}" for index in range(operator.outputs)]
+    node = helper.make_node(op_type, names, results, domain=domain, **operator.attributes)
     inputs = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
         for name, x in operator.feeds.items()
     ]
-    output_type = helper.np_dtype_to_tensor_dtype(np.dtype(operator.output_type))
-    output = helper.make_tensor_value_info("y", output_type, None)
-    constants = [numpy_helper.from_array(x, name) for name, x in operator.constants.items() if name]
-    graph = helper.make_graph([node], operator.op_type, inputs, [output], constants)
-    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    outputs = [helper.make_empty_tensor_value_info(name) for name in results]
+    constants = [numpy_helper.from_array(x, name) for name, x in operator.constants.items()]
+    graph = helper.make_graph([node], op_type, inputs, outputs, constants)
+    opsets = [helper.make_opsetid("", operator.opset)]
+    opsets += [helper.make_opsetid(domain, ML_OPSET)] if domain else []
+    model = helper.make_model(graph, ir_version=8, opset_imports=opsets)
     path = folder / "operator.onnx"
     onnx.save(onnx.shape_inference.infer_shapes(model), path)
     return Job(path, operator.feeds)
 
 
 def operator_row(name: str, make: Callable[[], Operator], **fields: Any) -> Row:
-    """A constant named "" stands for an input that is left out. `fields` are those of Row."""
+    """`fields` are those of Row."""
     fields = {"engines": ENGINES} | fields
     return Row(name, lambda folder: write_graph(make(), folder), **fields)

@@ -39,6 +39,8 @@ class Row:
     target: float | None = None
     # A whole neural network, at the precision of its file.
     network: bool = False
+    # One of many small cases. They share their engines' processes, and the manual sums them up.
+    generated: bool = False
 
 
 def families() -> dict[str, list[Row]]:

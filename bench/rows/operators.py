@@ -40,7 +40,7 @@ def _byte_convolution(inputs: int, outputs: int, groups: int, size: int) -> Oper
         "y_scale": np.array(0.3, np.float32),
         "y_zero": np.array(128, np.uint8),
     }
-    return Operator("QLinearConv", {"x": x}, constants, {"group": groups}, np.uint8)
+    return Operator("QLinearConv", {"x": x}, constants, {"group": groups})
 
 
 def _byte_convolution_row(name: str, *sizes: int) -> Row:

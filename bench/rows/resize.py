@@ -24,13 +24,12 @@ def _shapes(mode: str, direction: str, layout: str) -> list[tuple[int, ...]]:
 
 def _resize(mode: str, source: tuple[int, ...], result: tuple[int, ...]) -> Operator:
     x = np.random.default_rng(0).random(source, np.float32)
-    empty = np.zeros(0, np.float32)
-    constants: Feeds = {"roi": empty, "": empty, "sizes": np.array(result, np.int64)}
+    constants: Feeds = {"sizes": np.array(result, np.int64)}
     attributes = {"mode": mode}
     if mode == "nearest":
         # As PyTorch exports it.
         attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    return Operator("Resize", {"x": x}, constants, attributes)
+    return Operator("Resize", {"x": x}, constants, attributes, ["x", "", "", "sizes"])
 
 
 def _through_planar(mode: str, direction: str, job: Job) -> Any:
