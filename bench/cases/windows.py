@@ -33,7 +33,7 @@ def _convolutions() -> Cases:
         (64, 64, 56, 1), (64, 64, 56, 3), (512, 512, 7, 3), (1024, 256, 14, 1), (256, 256, 1, 1),
     ):  # fmt: skip
         yield _conv(Tensor((1, channels, side, side)), outputs, (size, size))
-    for data, size in product(("sparse", "one-hot", "offset"), (1, 3)):
+    for data, size in product(("sparse", "spots", "one-hot", "offset"), (1, 3)):
         yield _conv(Tensor((1, 128, 28, 28), data=data), 256 if size == 1 else 128, (size, size))
     for channels, outputs, side, size, stride in (
         (3, 64, 224, 7, 2), (3, 96, 224, 4, 4), (3, 384, 224, 16, 16), (64, 128, 56, 3, 2),

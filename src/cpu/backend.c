@@ -21,7 +21,7 @@ static status lower(graph *g) {
     /* Quantised weights are taken as they are. Those that are left are then folded into floats. */
     TRY(graph_rewrite(
         g, PHASE(rounded_product_rewrites, int8_product_rewrites, int8_binary_rewrites)));
-    TRY(graph_rewrite(g, PHASE(folding_rewrites)));
+    TRY(graph_rewrite(g, PHASE(folding_rewrites, subpixel_rewrites)));
     TRY(graph_rewrite(g, PHASE(pool_rewrites)));
     TRY(graph_rewrite(g, PHASE(epilogue_rewrites, conv_input_rewrites)));
     TRY(skip_unread_rows(g));

@@ -61,5 +61,9 @@ typedef struct binary_kernels {
     /* Any kind but a comparison. Integers wrap. False after a division by zero. */
     bool (*arithmetic)(binary_kind kind, sprat_dtype type, void *to, operand a, operand b,
                        int64_t count);
+    /* from[0] * from[1] + from[2], rounded after each step, for numbers of 4 or 8 bytes. */
+    void (*multiply_add)(sprat_dtype type, void *to, const operand from[3], int64_t count);
+    /* Of signed integers of that size. The lowest stays as it is. */
+    void (*magnitudes)(int64_t size, void *to, const void *from, int64_t count);
 } binary_kernels;
 DECLARE_KERNELS(binary_kernels);

@@ -5,6 +5,7 @@
 
 enum {
     BLOCK_BYTES = 65536,    /* about what one call of the kernel moves */
+    TINY_BLOCK = 64,        /* too few items, or bytes, to repay a call */
     SHORT_AXIS = 8,         /* too short for an inner loop */
     TRANSPOSED_LINES = 256, /* that a transposition reads at a time, and keeps in the cache */
 };
@@ -53,10 +54,17 @@ static void choose_block(copy_plan *p) {
     int64_t columns = items;
     bool gathers = unit < CACHE_LINE && llabs(p->from[last]) > unit;
     for (int axis = 0; gathers && axis < last; axis++) {
-        if (p->from[axis] == unit) {
+        bool tiny = p->rank > 2 && p->shape[axis] * p->shape[last] < TINY_BLOCK;
+        if (p->from[axis] == unit && !tiny) {
             move_axis_inwards(p, axis, last - 1);
             columns = p->shape[last - 1] < SHORT_AXIS ? items / SHORT_AXIS : TRANSPOSED_LINES;
             break;
+        }
+    }
+    for (int axis = last - 2; axis >= 0 && p->shape[last - 1] * p->shape[last] * unit < TINY_BLOCK;
+         axis--) {
+        if (p->shape[axis] > 4 * p->shape[last - 1] && p->shape[axis] >= TINY_BLOCK) {
+            move_axis_inwards(p, axis, last - 1);
         }
     }
     p->block[1] = min_i64(p->shape[last], columns);

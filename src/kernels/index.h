@@ -19,7 +19,8 @@ typedef struct index_kernels {
     bool (*resolve64)(int64_t *positions, const int64_t *indices, int64_t count, int64_t size);
     /* positions[i] = positions[i] * scale + base + i * stride */
     void (*offset)(int64_t *positions, int64_t count, int64_t scale, int64_t base, int64_t stride);
-    /* to[i] += from[i] */
-    void (*add_floats)(float *to, const float *from, int64_t count);
+    /* to[i] = start + (first + i) * stride. Integers wrap. */
+    void (*count_integers)(uint64_t *to, uint64_t start, uint64_t stride, int64_t first, int count);
+    void (*count_doubles)(double *to, double start, double stride, int64_t first, int count);
 } index_kernels;
 DECLARE_KERNELS(index_kernels);

@@ -18,7 +18,7 @@ typedef struct mask_kernels {
     void (*test_bits)(int64_t size, bit_test test, uint8_t *to, const void *from, int64_t count);
     /* `a` where the condition holds, else `b`, for elements of any size. */
     void (*select)(int64_t size, void *to, operand condition, operand a, operand b, int64_t count);
-    /* Whether every byte is 0 or 1. */
-    bool (*are_bools)(const uint8_t *bytes, int64_t count);
+    /* Whether any four bytes, or the last few, have one of these bits. */
+    bool (*has_bits)(const void *data, int64_t bytes, uint32_t bits);
 } mask_kernels;
 DECLARE_KERNELS(mask_kernels);

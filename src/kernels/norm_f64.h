@@ -9,7 +9,7 @@ typedef struct norm_f64_kernels {
     void (*softmax)(double *to, const matrix_span *from, bool along_rows, bool log);
     /* Rows [begin, end). They have no residual. */
     void (*layer_norm)(const norm_rows *job, int64_t begin, int64_t end);
-    /* Divides each row of f32 or f64 by its norm, unless that is 0. */
-    void (*unit_rows)(row_norm norm, void *to, const matrix_span *from);
+    /* Divides each row, or each column, of f32 or f64 by its norm, unless that is 0. */
+    void (*unit_lines)(row_norm norm, void *to, const matrix_span *from, bool along_rows);
 } norm_f64_kernels;
 DECLARE_KERNELS(norm_f64_kernels);

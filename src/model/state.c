@@ -255,7 +255,7 @@ static status accept_bools(sprat_state *state, size_t index) {
     void *copy = input->data; /* an input that follows its context is a copy already */
     if (!l || l->output != NO_INDEX) {
         if (input->type == SPRAT_BOOL && view_bytes(input) <= state->bool_inputs[index].capacity &&
-            KERNELS(mask_kernels)->are_bools(input->data, view_count(input))) {
+            !KERNELS(mask_kernels)->has_bits(input->data, view_count(input), 0xFEFEFEFE)) {
             return SPRAT_OK;
         }
         TRY(buffer_reserve(&state->bool_inputs[index], view_bytes(input), 0));

@@ -160,9 +160,10 @@ static status refer(planner *p, const placed *x, view *v, bool pitchable) {
     return storage_refer(&p->storages, x->storage, r, p->plan->call_count);
 }
 
-/* With one channel, the rows in memory are not pixels. */
+/* With one channel, or in planes, the rows in memory are not pixels. */
 static bool takes_pitch(unsigned flags, const view *v) {
-    return (flags & OP_PITCHED) || ((flags & OP_PITCHED_CHANNELS) && v->shape[1] > 1);
+    return (flags & OP_PITCHED) ||
+           ((flags & OP_PITCHED_CHANNELS) && v->shape[1] > 1 && v->strides[1] == 1);
 }
 
 status planner_append(planner *p, draft *d) {

@@ -190,6 +190,23 @@ static bool are_maps(dtype type, const sprat_tensor *items, int64_t count) {
     return maps;
 }
 
+/* Into one block, each with a NUL after it. */
+static status rehome_strings(sprat_string *strings, int64_t count, arena *heap) {
+    size_t total = 0;
+    bool overflows = false;
+    for (int64_t i = 0; i < count; i++) {
+        overflows |= __builtin_add_overflow(total, strings[i].size, &total) || ++total == 0;
+    }
+    char *to = overflows ? NULL : arena_alloc(heap, total, 1);
+    if (!to) {
+        return count == 0 ? SPRAT_OK : fail_memory();
+    }
+    for (int64_t i = 0; i < count; to += strings[i++].size + 1) {
+        strings[i].data = memcpy(to, strings[i].size ? strings[i].data : "", strings[i].size);
+    }
+    return SPRAT_OK;
+}
+
 status elements_rehome(dtype type, void *elements, int64_t count, arena *heap) {
     if (type == SPRAT_BOOL) {
         copy_bools(elements, elements, count);
@@ -197,12 +214,8 @@ status elements_rehome(dtype type, void *elements, int64_t count, arena *heap) {
     if (are_maps(type, elements, count)) {
         return rehome_maps(elements, count, heap);
     }
-    for (int64_t i = 0; i < count && type == SPRAT_STRING; i++) {
-        sprat_string *string = (sprat_string *)elements + i;
-        string->data = arena_text(heap, string->data, string->size);
-        if (!string->data) {
-            return fail_memory();
-        }
+    if (type == SPRAT_STRING) {
+        return rehome_strings(elements, count, heap);
     }
     for (int64_t i = 0; i < count && dtype_is_container(type); i++) {
         TRY(rehome_item((sprat_tensor *)elements + i, heap));

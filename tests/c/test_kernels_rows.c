@@ -125,7 +125,7 @@ static void run_norms_f64(isa set, int variant, int64_t length, float *out) {
     } else if (variant < 8) {
         k->layer_norm(&job, 0, ROWS);
     } else {
-        k->unit_rows(variant - 8, y, &m);
+        k->unit_lines(variant - 8, y, &m, length % 2);
     }
     cast_row(SPRAT_F32, out, SPRAT_F64, y, ROWS * length);
 }

@@ -20,6 +20,9 @@ static const conv_method *choose_method(const conv_layer *l) {
     if (l->type != SPRAT_F32) {
         return conv_suits_direct(l) ? &conv_direct : &conv_plain;
     }
+    if (conv_suits_planar(l)) {
+        return &conv_planar;
+    }
     if (conv_suits_depthwise(l)) {
         return &conv_depthwise;
     }

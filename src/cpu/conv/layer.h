@@ -63,9 +63,9 @@ typedef struct conv_method {
 } conv_method;
 
 extern const conv_method conv_plain, conv_direct, conv_depthwise, conv_narrow, conv_winograd,
-    conv_folded, conv_thin, conv_depthwise_int8;
+    conv_folded, conv_thin, conv_planar, conv_depthwise_int8;
 
-/* Whether the method can compute the layer, and is the one to. They do not look at strides. */
+/* Whether the method can compute the layer, and is the one to. Only the last looks at strides. */
 bool conv_suits_direct(const conv_layer *l);
 bool conv_suits_depthwise(const conv_layer *l);
 bool conv_suits_depthwise_int8(const conv_layer *l);
@@ -73,6 +73,7 @@ bool conv_suits_narrow(const conv_layer *l);
 bool conv_suits_winograd(const conv_layer *l);
 bool conv_suits_folded(const conv_layer *l);
 bool conv_suits_thin(const conv_layer *l);
+bool conv_suits_planar(const conv_layer *l);
 
 /* Describes a layer that a step runs, and picks its method. */
 conv_layer conv_layer_of(const step *s, const conv_attrs *attrs, const fusion *f, const view *x,

@@ -1,7 +1,9 @@
 /* Takes a batch of tiles through the transforms and the products while it is in the cache. */
 
 #include "cpu/conv/winograd.h"
+#include "kernels/conv/conv.h"
 #include "kernels/lookahead.h"
+#include "kernels/masks.h"
 #include "kernels/tally.h"
 #include "kernels/unary.h"
 
@@ -114,40 +116,62 @@ static void find_suspects(tile_batch *b, const tile_run *s, const float *x,
     b->suspects += found;
 }
 
-/* Copies an output's window in the order of the weights: [channels, taps]. */
-static void gather_window(const tile_batch *b, int64_t pixel, float *to) {
-    const conv_layer *l = b->layer;
-    const window_geometry *g = &l->window;
-    int64_t taps = window_tap_count(g), outputs = window_output_count(g), position[MAX_SPATIAL];
-    window_position(g, pixel % outputs, position);
-    for (int64_t tap = 0; tap < taps; tap++) {
-        int64_t input = pixel / outputs, span = taps;
-        bool exists = true;
-        for (int i = 0; i < g->rank; i++) {
-            span /= g->axes[i].size;
-            int64_t at = window_input_at(&g->axes[i], position[i], tap / span % g->axes[i].size);
-            exists &= at >= 0 && at < g->axes[i].input;
-            input = input * g->axes[i].input + at;
+/* The inputs under one tap of an output's window, or NULL for padding. */
+static const float *tap_inputs(const tile_batch *b, int64_t image, const int64_t *position,
+                               int64_t tap) {
+    const window_geometry *g = &b->layer->window;
+    int64_t input = 0, span = 1;
+    for (int i = g->rank - 1; i >= 0; tap /= g->axes[i--].size) {
+        int64_t at = window_input_at(&g->axes[i], position[i], tap % g->axes[i].size);
+        if (at < 0 || at >= g->axes[i].input) {
+            return NULL;
         }
-        int64_t start = input * l->x_pitch + b->group * l->inputs;
-        int64_t read = exists ? l->inputs - (tap + 1 == taps ? l->unread_inputs : 0) : 0;
-        for (int64_t c = 0; c < l->inputs; c++) {
-            to[c * taps + tap] = c < read ? ((const float *)b->job->x)[start + c] : 0;
-        }
+        input += at * span;
+        span *= g->axes[i].input;
     }
+    return (const float *)b->job->x + (image * span + input) * b->layer->x_pitch +
+           b->group * b->layer->inputs;
 }
 
-/* Computes outputs directly. The original weights are the left operand, and need no packing. */
+/* Copies an output's window in the order of the weights: [channels, taps]. False, and nothing is
+ * copied, if it holds only zeros, as most that the guard rejects in a sparse map do. */
+static bool gather_window(const tile_batch *b, int64_t pixel, float *to) {
+    const conv_layer *l = b->layer;
+    const window_geometry *g = &l->window;
+    int64_t taps = window_tap_count(g), image = pixel / window_output_count(g),
+            position[MAX_SPATIAL];
+    window_position(g, pixel % window_output_count(g), position);
+    bool blank = true;
+    for (int64_t tap = 0; blank && tap < taps; tap++) {
+        const float *x = tap_inputs(b, image, position, tap);
+        int64_t read = l->inputs - (tap + 1 == taps ? l->unread_inputs : 0);
+        blank = !x || !KERNELS(mask_kernels)->has_bits(x, read * (int64_t)sizeof *x, INT32_MAX);
+    }
+    for (int64_t tap = 0; !blank && tap < taps; tap++) {
+        const float *x = tap_inputs(b, image, position, tap);
+        int64_t read = x ? l->inputs - (tap + 1 == taps ? l->unread_inputs : 0) : 0;
+        for (int64_t c = 0; c < l->inputs; c++) {
+            to[c * taps + tap] = c < read ? x[c] : 0;
+        }
+    }
+    return !blank;
+}
+
+static float *gathered_windows(const tile_batch *b, int64_t depth) {
+    return (float *)(b->scratch + b->plan->outputs_at +
+                     gemm_b_plain(NULL, depth, FALLBACK_PIXELS).bytes);
+}
+
+/* Computes the outputs of gathered windows. The original weights are the left operand, and need no
+ * packing. */
 static void compute_directly(const tile_batch *b, const int64_t *pixels, int64_t count,
                              interval channels) {
     const conv_job *job = b->job;
     const conv_layer *l = b->layer;
     int64_t depth = l->inputs * window_tap_count(&l->window);
     char *memory = b->scratch + b->plan->outputs_at;
-    float *floats = (float *)(memory + gemm_b_plain(NULL, depth, FALLBACK_PIXELS).bytes);
-    for (int64_t i = 0; i < count; i++) {
-        gather_window(b, pixels[i], floats + i * depth);
-    }
+    float *floats = gathered_windows(b, depth);
+    tally_fallback(count * (channels.end - channels.begin) * depth);
     conv_activate_input(l, floats, count * depth);
     gemm g = {
         .rows = channels.end - channels.begin,
@@ -174,11 +198,22 @@ static void redo_suspects(const tile_batch *b, interval slabs) {
     int64_t first = b->group * b->layer->outputs;
     interval channels = {first + winograd_slab(b->layer, slabs.begin).begin,
                          first + winograd_slab(b->layer, slabs.end - 1).end};
-    for (int64_t i = 0; i < b->suspects; i += FALLBACK_PIXELS) {
-        int64_t count = min_i64(FALLBACK_PIXELS, b->suspects - i);
-        tally_fallback(count * (channels.end - channels.begin) * b->layer->inputs *
-                       window_tap_count(&b->layer->window));
-        compute_directly(b, pixels + i, count, channels);
+    int64_t depth = b->layer->inputs * window_tap_count(&b->layer->window);
+    int64_t gathered[FALLBACK_PIXELS], count = 0;
+    for (int64_t i = 0; i < b->suspects; i++) {
+        if (gather_window(b, pixels[i], gathered_windows(b, depth) + count * depth)) {
+            gathered[count++] = pixels[i];
+        } else {
+            KERNELS(conv_kernels)
+                ->fill_rows(conv_output_at(b->job, pixels[i], channels.begin), 0,
+                            conv_early_bias(b->job, channels.begin), 1,
+                            channels.end - channels.begin);
+            conv_finish(b->job, pixels[i], 1, 1, channels);
+        }
+        if (count == FALLBACK_PIXELS || (count > 0 && i + 1 == b->suspects)) {
+            compute_directly(b, gathered, count, channels);
+            count = 0;
+        }
     }
 }
 

@@ -10,7 +10,7 @@
 /* An instruction's source is an input, or FIRST_RESULT plus the number of an earlier one. */
 enum { MAX_INSTRUCTIONS = 24, FIRST_RESULT = BLOCK_INPUTS, MAX_SOURCES = 3 };
 
-typedef enum opcode { DO_UNARY, DO_BINARY, DO_CAST, DO_WHERE } opcode;
+typedef enum opcode { DO_UNARY, DO_BINARY, DO_MULTIPLY_ADD, DO_CAST, DO_WHERE } opcode;
 
 typedef struct instruction {
     opcode opcode;
@@ -42,6 +42,8 @@ static void execute(const instruction *now, void *to, const operand *from, int64
         KERNELS(binary_kernels)->f32(now->binary, to, from[0], from[1], count);
     } else if (now->opcode == DO_BINARY) {
         binary_row(now->binary, now->source_type, to, from[0], from[1], count);
+    } else if (now->opcode == DO_MULTIPLY_ADD) {
+        KERNELS(binary_kernels)->multiply_add(now->type, to, from, count);
     } else if (now->opcode == DO_WHERE) {
         KERNELS(mask_kernels)->select(number_size(now->type), to, from[0], from[1], from[2], count);
     } else if (from[0].repeats) {
@@ -196,6 +198,19 @@ static bool append(growing_chain *d, const node *n, const value *inner) {
     return true;
 }
 
+/* A product that only a last sum reads is taken in the same pass. */
+static void join_multiply_add(chain_attrs *chain) {
+    instruction *sum = &chain->program[chain->length - 1], *product = sum - 1;
+    int result = FIRST_RESULT + chain->length - 2;
+    if (sum->opcode == DO_BINARY && sum->binary == BINARY_ADD && number_size(sum->type) >= 4 &&
+        product->opcode == DO_BINARY && product->binary == BINARY_MUL &&
+        (sum->sources[0] == result) != (sum->sources[1] == result)) {
+        product->opcode = DO_MULTIPLY_ADD;
+        product->sources[product->source_count++] = sum->sources[sum->sources[0] == result];
+        chain->length--;
+    }
+}
+
 /* Gives each result the first row whose contents no later instruction reads. */
 static void assign_rows(chain_attrs *chain) {
     int last_reader[MAX_INSTRUCTIONS] = {0}, needed_until[MAX_INSTRUCTIONS] = {0};
@@ -209,7 +224,7 @@ static void assign_rows(chain_attrs *chain) {
     for (int i = 0; i < chain->length; i++) {
         const instruction *now = &chain->program[i];
         /* Only elements of one size may be overwritten as they are read. */
-        bool in_place = now->opcode <= DO_BINARY && now->type == now->source_type;
+        bool in_place = now->opcode <= DO_MULTIPLY_ADD && now->type == now->source_type;
         int row = 0;
         while (needed_until[row] > i || (needed_until[row] == i && i > 0 && !in_place)) {
             row++;
@@ -235,6 +250,7 @@ static void absorb_producer(builder *b, node *n) {
         growing_chain d = {0};
         if (inner->producer && append(&d, inner->producer, NULL) && append(&d, n, inner) &&
             fact_same_shape(&inner->fact, &n->outputs[0]->fact) && is_read_only_by(inner, n)) {
+            join_multiply_add(&d.chain);
             assign_rows(&d.chain);
             builder_replace(b, n->outputs[0],
                             emit(b, &op_chain, &d.chain, d.inputs, d.input_count));

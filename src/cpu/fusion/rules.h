@@ -7,7 +7,7 @@
 /* Each list is in the file of its name. */
 extern const rewrite int8_product_rewrites[], int8_binary_rewrites[], pool_rewrites[];
 extern const rewrite rounded_product_rewrites[], epilogue_rewrites[], conv_input_rewrites[];
-extern const rewrite separable_rewrites[], scaled_conv_rewrites[];
+extern const rewrite separable_rewrites[], scaled_conv_rewrites[], subpixel_rewrites[];
 extern const rewrite residual_norm_rewrites[], chain_rewrites[];
 
 /* Has products and attention leave out the tokens that no output depends on. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cpu/backend.h"
+#include "cpu/matmul/narrow.h"
 #include "cpu/weights.h"
 
 enum {
@@ -355,7 +356,9 @@ status matmul_prepare(step *s, arena *plan) {
     s->overwritable = fused_view(s, &p->fused, FUSED_RESIDUAL) ? 1U << FUSED_RESIDUAL : 0;
     describe(p, s);
     fold_batch(p);
-    if (has_tiles(s, &p->fused) && !is_tiny(p, s)) {
+    if (matmul_is_narrow(p, s)) {
+        matmul_plan_narrow(p, s);
+    } else if (has_tiles(s, &p->fused) && !is_tiny(p, s)) {
         TRY(plan_tiles(p, s));
     }
     for (const view *v = &s->in[FUSED_X]; v <= &s->in[FUSED_WEIGHTS]; v++) {

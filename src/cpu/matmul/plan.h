@@ -5,6 +5,7 @@
 
 typedef enum matmul_method {
     METHOD_LOOPS,    /* for types that no weight format takes, and for tiny matrices */
+    METHOD_NARROW,   /* A is transposed, since B has few columns */
     METHOD_CONSTANT, /* B was packed once */
     METHOD_IN_PLACE, /* B is read where it lies */
     METHOD_VARIABLE, /* each task packs its part of B */

@@ -1,7 +1,8 @@
 /* Runs a planned batch of matrix products. */
 #include <string.h>
 
-#include "cpu/matmul/plan.h"
+#include "cpu/matmul/narrow.h"
+#include "kernels/binary.h"
 
 typedef struct matmul_job {
     const matmul_plan *plan;
@@ -14,49 +15,78 @@ typedef struct matmul_job {
 
 /* ---- Plain loops ---- */
 
-/* to[i] += *factor * from[i * stride]. Integers wrap, so their sign does not matter. */
-static void add_scaled(dtype type, void *to, const void *factor, const void *from, int64_t stride,
-                       int64_t count) {
-#define ADD_SCALED(element, wide)                                                              \
-    for (int64_t i = 0; i < count; i++) {                                                      \
-        wide product = (wide) * (const element *)factor * ((const element *)from)[i * stride]; \
-        ((element *)to)[i] = (element)(((element *)to)[i] + product);                          \
+/* Some rows of one product. */
+typedef struct plain_rows {
+    char *out;
+    const char *a, *b;
+    int64_t rows;
+} plain_rows;
+
+/* Integers wrap, so their sign does not matter. */
+static void multiply_by_dots(const matmul_plan *p, dtype type, plain_rows m) {
+    const matrix_strides left = p->strides[LEFT], right = p->strides[RIGHT];
+    const int64_t depth = p->depth, columns = p->columns, pitch = p->strides[RESULT].row;
+#define DOTS(element, wide)                                             \
+    for (int64_t r = 0; r < m.rows; r++) {                              \
+        for (int64_t c = 0; c < columns; c++) {                         \
+            const element *a = (const element *)m.a + r * left.row;     \
+            const element *b = (const element *)m.b + c * right.column; \
+            wide sum = 0;                                               \
+            for (int64_t k = 0; k < depth; k++) {                       \
+                sum += (wide)a[k * left.column] * b[k * right.row];     \
+            }                                                           \
+            ((element *)m.out)[r * pitch + c] = (element)sum;           \
+        }                                                               \
     }
     if (type == SPRAT_F32) {
-        ADD_SCALED(float, float)
+        DOTS(float, float)
     } else if (type == SPRAT_F64) {
-        ADD_SCALED(double, double)
+        DOTS(double, double)
     } else if (dtype_size(type) == 8) {
-        ADD_SCALED(uint64_t, uint64_t)
+        DOTS(uint64_t, uint64_t)
     } else if (dtype_size(type) == 4) {
-        ADD_SCALED(uint32_t, uint32_t)
+        DOTS(uint32_t, uint32_t)
     } else if (dtype_size(type) == 2) {
-        ADD_SCALED(uint16_t, uint32_t)
+        DOTS(uint16_t, uint32_t)
     } else {
-        ADD_SCALED(uint8_t, uint32_t)
+        DOTS(uint8_t, uint32_t)
     }
-#undef ADD_SCALED
+#undef DOTS
+}
+
+/* Adds up the rows of B, each times an element of A. */
+static void multiply_by_rows(const matmul_plan *p, dtype type, plain_rows m) {
+    const matrix_strides *left = &p->strides[LEFT];
+    int64_t size = number_size(type);
+    for (int64_t r = 0; r < m.rows; r++) {
+        char *out =
+            memset(m.out + r * p->strides[RESULT].row * size, 0, (size_t)(p->columns * size));
+        for (int64_t k = 0; k < p->depth; k++) {
+            operand from[] = {{m.a + (r * left->row + k * left->column) * size, true},
+                              {.data = m.b + k * p->strides[RIGHT].row * size},
+                              {.data = out}};
+            KERNELS(binary_kernels)->multiply_add(type, out, from, p->columns);
+        }
+    }
 }
 
 static void run_loops(void *context, int64_t begin, int64_t end, int worker) {
+    enum { LONG_ROW = 16 };
     (void)worker;
     const matmul_job *j = context;
     const matmul_plan *p = j->plan;
-    const matrix_strides *left = &p->strides[LEFT], *right = &p->strides[RIGHT];
     dtype type = j->left->type;
-    int64_t size = (int64_t)dtype_size(type), at[ARRAYS];
-    for (int64_t i = begin, row = begin % p->rows; i < end; i++, row = (row + 1) % p->rows) {
-        if (i == begin || row == 0) {
-            matmul_offsets(p, i / p->rows, at);
-        }
-        char *out = (char *)j->step->out->data + (at[RESULT] + row * p->strides[RESULT].row) * size;
-        memset(out, 0, (size_t)(p->columns * size));
-        for (int64_t k = 0; k < p->depth; k++) {
-            int64_t a = at[LEFT] + row * left->row + k * left->column,
-                    b = at[RIGHT] + k * right->row;
-            add_scaled(type, out, (const char *)j->left->data + a * size,
-                       (const char *)j->right->data + b * size, right->column, p->columns);
-        }
+    int64_t size = number_size(type), at[ARRAYS];
+    bool has_rows = size >= 4 && p->columns >= LONG_ROW && p->strides[RIGHT].column == 1;
+    for (plain_rows m; begin < end; begin += m.rows) {
+        int64_t row = begin % p->rows;
+        matmul_offsets(p, begin / p->rows, at);
+        m = (plain_rows){
+            .out = (char *)j->step->out->data + (at[RESULT] + row * p->strides[RESULT].row) * size,
+            .a = (const char *)j->left->data + (at[LEFT] + row * p->strides[LEFT].row) * size,
+            .b = (const char *)j->right->data + at[RIGHT] * size,
+            .rows = min_i64(p->rows - row, end - begin)};
+        (has_rows ? multiply_by_rows : multiply_by_dots)(p, type, m);
     }
 }
 
@@ -214,6 +244,8 @@ status matmul_run(const step *s, const run_context *c) {
     if (p->method == METHOD_LOOPS) {
         pool_long_ranges(c->pool, p->batch_count * p->rows, capped_cost(4 * weights), run_loops,
                          &j);
+    } else if (p->method == METHOD_NARROW) {
+        matmul_run_narrow(s, c->pool);
     } else {
         multiply_tiles(&j, c->pool, weights);
     }

@@ -129,6 +129,14 @@ static void map_whole(binary_kind kind, sprat_dtype type, const vector_rows *v) 
         KIND_CASE(BINARY_XOR, SPRAT_U32);
         KIND_CASE(BINARY_DIV, SPRAT_F64);
         KIND_CASE(BINARY_PRELU, SPRAT_F64);
+        KIND_CASE(BINARY_SHIFT_LEFT, SPRAT_U64);
+    case BINARY_SHIFT_RIGHT:
+        if (type == SPRAT_U64) {
+            map_vectors(BINARY_SHIFT_RIGHT, SPRAT_U64, *v);
+        } else {
+            map_vectors(BINARY_SHIFT_RIGHT, SPRAT_I64, *v);
+        }
+        break;
     default:
         if (type == SPRAT_F64) {
             map_sized(kind, false, SPRAT_F64, SPRAT_F64, v);
@@ -188,23 +196,12 @@ static int64_t power(bool is_unsigned, int64_t x, int64_t y) {
     return (int64_t)result;
 }
 
-static int64_t shift_right(bool is_unsigned, int64_t x, uint64_t bits) {
-    if (is_unsigned) {
-        return bits < 64 ? (int64_t)((uint64_t)x >> bits) : 0;
-    }
-    return x >> (bits < 64 ? bits : 63);
-}
-
 static bool map_rare_integers(binary_kind kind, bool is_unsigned, int64_t *to, operand a, operand b,
                               int64_t count) {
     const int64_t *left = a.data, *right = b.data;
     for (int64_t i = 0; i < count; i++, left += !a.repeats, right += !b.repeats) {
         int64_t x = *left, y = *right;
-        if (kind == BINARY_SHIFT_LEFT) {
-            to[i] = (uint64_t)y < 64 ? (int64_t)((uint64_t)x << y) : 0;
-        } else if (kind == BINARY_SHIFT_RIGHT) {
-            to[i] = shift_right(is_unsigned, x, (uint64_t)y);
-        } else if (kind == BINARY_PRELU) {
+        if (kind == BINARY_PRELU) {
             to[i] = x < 0 && !is_unsigned ? (int64_t)((uint64_t)x * (uint64_t)y) : x;
         } else if (x == 0 && y < 0 && !is_unsigned) {
             return false;
@@ -220,7 +217,7 @@ static bool arithmetic(binary_kind kind, sprat_dtype type, void *to, operand a, 
     bool is_cheap = kind <= BINARY_MUL || kind == BINARY_MIN || kind == BINARY_MAX;
     if (type == SPRAT_F32) {
         binary_f32(kind, to, a, b, count);
-    } else if (is_cheap || binary_is_bitwise(kind) ||
+    } else if (is_cheap || kind >= BINARY_AND ||
                (type == SPRAT_F64 && (kind == BINARY_DIV || kind == BINARY_PRELU))) {
         map_rows(kind, type, to, a, b, count);
     } else if (type == SPRAT_F64) {
@@ -233,4 +230,62 @@ static bool arithmetic(binary_kind kind, sprat_dtype type, void *to, operand a, 
     return true;
 }
 
-const binary_kernels ISA_NAME(binary_kernels) = {.f32 = binary_f32, .arithmetic = arithmetic};
+/* ---- Two steps in one pass ---- */
+
+ALWAYS_INLINE void multiply_add_as(sprat_dtype type, float *to, const operand from[3],
+                                   int64_t count) {
+    vf room[3];
+    int64_t size = number_size(type), words = count * size / 4;
+    cursor a = typed_cursor(size, from[0], &room[0]), b = typed_cursor(size, from[1], &room[1]),
+           c = typed_cursor(size, from[2], &room[2]);
+    for (; words >= LANES; words -= LANES, to += LANES) {
+        vf product = typed_combine(BINARY_MUL, type, cursor_next(&a), cursor_next(&b));
+        vf_store(to, typed_combine(BINARY_ADD, type, product, cursor_next(&c)));
+    }
+    if (words > 0) {
+        vf product =
+            typed_combine(BINARY_MUL, type, vf_load_n(a.at, words), vf_load_n(b.at, words));
+        vf_store_n(to, typed_combine(BINARY_ADD, type, product, vf_load_n(c.at, words)), words);
+    }
+}
+
+static void multiply_add(sprat_dtype type, void *to, const operand from[3], int64_t count) {
+    if (type == SPRAT_F32) {
+        multiply_add_as(SPRAT_F32, to, from, count);
+    } else if (type == SPRAT_F64) {
+        multiply_add_as(SPRAT_F64, to, from, count);
+    } else if (number_size(type) == 4) {
+        multiply_add_as(SPRAT_U32, to, from, count);
+    } else {
+        multiply_add_as(SPRAT_U64, to, from, count);
+    }
+}
+
+/* The smaller of x and -x, as unsigned numbers. */
+ALWAYS_INLINE int64_t magnitudes_as(sprat_dtype type, char *to, const char *from, int64_t count) {
+    int64_t size = number_size(type), i = 0;
+    for (; i + lanes_of(type) <= count; i += lanes_of(type)) {
+        vf x = vf_load(from + i * size);
+        vf_store(to + i * size,
+                 typed_extreme(type, false, x, typed_combine(BINARY_SUB, type, vf_zero(), x)));
+    }
+    return i * size;
+}
+
+static void magnitudes(int64_t size, void *to, const void *from, int64_t count) {
+    int64_t done = size == 1   ? magnitudes_as(SPRAT_U8, to, from, count)
+                   : size == 2 ? magnitudes_as(SPRAT_U16, to, from, count)
+                   : size == 4 ? magnitudes_as(SPRAT_U32, to, from, count)
+                               : magnitudes_as(SPRAT_U64, to, from, count);
+    if (done < count * size) {
+        vf last = vf_zero();
+        memcpy(&last, (const char *)from + done, (size_t)(count * size - done));
+        magnitudes(size, &last, &last, (int64_t)sizeof last / size);
+        memcpy((char *)to + done, &last, (size_t)(count * size - done));
+    }
+}
+
+const binary_kernels ISA_NAME(binary_kernels) = {.f32 = binary_f32,
+                                                 .multiply_add = multiply_add,
+                                                 .magnitudes = magnitudes,
+                                                 .arithmetic = arithmetic};

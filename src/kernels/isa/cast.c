@@ -237,14 +237,15 @@ static void to_f64(double *restrict to, sprat_dtype type, const void *restrict f
     }
 }
 
+ALWAYS_INLINE int32_t saturate_wide_i32(double x) {
+    double above = x > INT32_MIN ? x : INT32_MIN, inside = above < INT32_MAX ? above : INT32_MAX;
+    return (int32_t)(isnan(x) ? 0 : inside);
+}
+
 static void from_f64(sprat_dtype type, void *restrict to, const double *restrict from,
                      int64_t count) {
     if (type == SPRAT_I32) {
-        CONVERT(int32_t, double,
-                x > INT32_MAX   ? INT32_MAX
-                : x < INT32_MIN ? INT32_MIN
-                : isnan(x)      ? 0
-                                : x);
+        CONVERT(int32_t, double, saturate_wide_i32(x));
     } else if (type == SPRAT_I64) {
         CONVERT(int64_t, double, saturate_i64(x));
     } else {

@@ -1,5 +1,6 @@
 #include "kernels/copy.h"
-#include "kernels/isa/vec.h"
+#include "kernels/isa/vec_strided.h"
+#include "kernels/isa/vec_typed.h"
 
 ALWAYS_INLINE void transpose_tile(float *to, int64_t to_pitch, const float *from,
                                   int64_t from_pitch, int64_t rows, int64_t columns) {
@@ -81,12 +82,41 @@ static void transpose32(void *to, int64_t to_pitch, const void *from, int64_t fr
     }
 }
 
-/* ---- Transposing items of 1, 2 and 8 bytes, in tiles of 16-byte vectors ---- */
+ALWAYS_INLINE void transpose_wide_tile(double *to, int64_t to_pitch, const double *from,
+                                       int64_t from_pitch, int64_t rows, int64_t columns) {
+    vd tile[DOUBLES];
+    UNROLL for (int r = 0; r < DOUBLES; r++) {
+        tile[r] = vd_load_n(from + min_i64(r, rows - 1) * from_pitch, columns);
+    }
+    vd_transpose(tile);
+    UNROLL for (int c = 0; c < DOUBLES; c++) {
+        if (c < columns) {
+            vd_store_n(to + c * to_pitch, tile[c], rows);
+        }
+    }
+}
+
+static void transpose64(void *to, int64_t to_pitch, const void *from, int64_t from_pitch,
+                        int64_t rows, int64_t columns) {
+    for (int64_t c = 0; c < columns; c += DOUBLES) {
+        for (int64_t r = 0; r < rows; r += DOUBLES) {
+            double *tile_to = (double *)to + c * to_pitch + r;
+            const double *tile_from = (const double *)from + r * from_pitch + c;
+            if (r + DOUBLES <= rows && c + DOUBLES <= columns) {
+                transpose_wide_tile(tile_to, to_pitch, tile_from, from_pitch, DOUBLES, DOUBLES);
+            } else {
+                transpose_wide_tile(tile_to, to_pitch, tile_from, from_pitch,
+                                    min_i64(DOUBLES, rows - r), min_i64(DOUBLES, columns - c));
+            }
+        }
+    }
+}
+
+/* ---- Transposing items of 1 and 2 bytes, in tiles of 16-byte vectors ---- */
 
 enum { SHORT_VECTOR = 16 };
 typedef uint8_t v8 __attribute__((vector_size(SHORT_VECTOR)));
 typedef uint16_t v16 __attribute__((vector_size(SHORT_VECTOR)));
-typedef uint64_t v64 __attribute__((vector_size(SHORT_VECTOR)));
 
 /* Alternates the items of two vectors. */
 ALWAYS_INLINE void zip(v8 a, v8 b, v8 zipped[2], size_t unit) {
@@ -95,12 +125,9 @@ ALWAYS_INLINE void zip(v8 a, v8 b, v8 zipped[2], size_t unit) {
             __builtin_shufflevector(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
         zipped[1] = __builtin_shufflevector(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14,
                                             30, 15, 31);
-    } else if (unit == 2) {
+    } else {
         zipped[0] = (v8)__builtin_shufflevector((v16)a, (v16)b, 0, 8, 1, 9, 2, 10, 3, 11);
         zipped[1] = (v8)__builtin_shufflevector((v16)a, (v16)b, 4, 12, 5, 13, 6, 14, 7, 15);
-    } else {
-        zipped[0] = (v8)__builtin_shufflevector((v64)a, (v64)b, 0, 2);
-        zipped[1] = (v8)__builtin_shufflevector((v64)a, (v64)b, 1, 3);
     }
 }
 
@@ -155,13 +182,21 @@ static bool transpose_block(char *to, const char *from, const copy_block *b) {
     if (b->unit == 1 && transpose_few(to, b->to[0], from, b->from[1], b->columns, b->rows, 1)) {
         return true;
     }
+    if (b->unit == 2 &&
+        transpose_few(to, b->to[0] / 2, from, b->from[1] / 2, b->columns, b->rows, 2)) {
+        return true;
+    }
+    if (b->unit == 8) {
+        if (!transpose_few(to, b->to[0] / 8, from, b->from[1] / 8, b->columns, b->rows, 8)) {
+            transpose64(to, b->to[0] / 8, from, b->from[1] / 8, b->columns, b->rows);
+        }
+        return true;
+    }
     bool fills_tile = min_i64(b->rows, b->columns) * (int64_t)b->unit >= SHORT_VECTOR;
     if (fills_tile && b->unit == 1) {
         transpose_short(to, from, *b, 1);
     } else if (fills_tile && b->unit == 2) {
         transpose_short(to, from, *b, 2);
-    } else if (fills_tile && b->unit == 8) {
-        transpose_short(to, from, *b, 8);
     } else {
         return false;
     }
@@ -187,7 +222,13 @@ ALWAYS_INLINE void move_item(char *to, const char *from, size_t unit, size_t pie
 ALWAYS_INLINE void move_items(char *to, const char *from, copy_block b, size_t unit, size_t piece,
                               bool several) {
     for (int64_t r = 0; r < b.rows; r++) {
-        for (int64_t c = 0; c < b.columns; c++) {
+        int64_t c = 0;
+        for (; unit == piece && unit <= 8 && c + 4 <= b.columns; c += 4) {
+            UNROLL for (int64_t i = c; i < c + 4; i++) {
+                memcpy(to + r * b.to[0] + i * b.to[1], from + r * b.from[0] + i * b.from[1], unit);
+            }
+        }
+        for (; c < b.columns; c++) {
             move_item(to + r * b.to[0] + c * b.to[1], from + r * b.from[0] + c * b.from[1], unit,
                       piece, several);
         }
@@ -216,18 +257,11 @@ static void move_block(char *to, const char *from, const copy_block *b) {
 }
 
 /* Each row repeats one item, whose size divides 8. */
-static void fill_block(char *to, const char *from, const copy_block *b) {
-    typedef uint64_t words __attribute__((vector_size(sizeof(vf))));
-    size_t size = (size_t)b->columns * b->unit;
-    for (int64_t r = 0; r < b->rows; r++, to += b->to[0]) {
-        const char *item = from + r * b->from[0];
-        uint8_t bytes[sizeof(uint64_t)];
-        for (size_t i = 0; i < sizeof bytes; i++) {
-            bytes[i] = (uint8_t)item[i & (b->unit - 1)];
-        }
-        uint64_t word = 0;
-        memcpy(&word, bytes, sizeof word);
-        vf pattern = (vf)((words){0} + word);
+static void fill_block(char *to, const char *from, const copy_block *given) {
+    const copy_block b = *given;
+    size_t size = (size_t)b.columns * b.unit;
+    for (int64_t r = 0; r < b.rows; r++, to += b.to[0]) {
+        vf pattern = typed_splat((int64_t)b.unit, from + r * b.from[0]);
         for (size_t done = 0; done + sizeof pattern < size; done += sizeof pattern) {
             vf_store(to + done, pattern);
         }
@@ -235,12 +269,52 @@ static void fill_block(char *to, const char *from, const copy_block *b) {
     }
 }
 
+/* Fills dense memory with copies of its first `unit` bytes, more of them each time. */
+static void repeat_start(char *to, size_t unit, size_t size) {
+    enum { CACHED = 4096 };
+    for (size_t done = unit, piece = unit; done < size; done += piece) {
+        piece = done <= CACHED ? done : piece;
+        memcpy(to + done, to, piece < size - done ? piece : size - done);
+    }
+}
+
+/* Each row takes every second word. */
+static void gather_words(char *to, const char *from, copy_block b) {
+    for (int64_t r = 0; r < b.rows; r++, to += b.to[0], from += b.from[0]) {
+        for (int64_t c = 0; c < b.columns; c += LANES) {
+            int64_t at = min_i64(c, b.columns - LANES);
+            vf_store((float *)to + at, vf_load_strided((const float *)from + at * 2, 2, LANES));
+        }
+    }
+}
+
+/* Dense pairs of words, whose two are exchanged, or are one word twice. False for any other block.
+ */
+static bool shuffle_pairs(float *to, const float *from, const copy_block *b) {
+    bool exchanges = b->from[0] == 8 && b->from[1] == -4,
+         repeats = b->from[0] == 4 && b->from[1] == 0;
+    if (b->unit != 4 || b->columns != 2 || b->to[0] != 8 || b->to[1] != 4 ||
+        !(exchanges || repeats)) {
+        return false;
+    }
+    if (repeats) {
+        return transpose_few(to, 2, from, 0, 2, b->rows, sizeof(float));
+    }
+    for (int64_t i = 0; i < 2 * b->rows; i += LANES) {
+        int64_t n = min_i64(LANES, 2 * b->rows - i);
+        vf_store_n(to + i, vf_exchange(vf_load_n(from + i - 1, n), 1), n);
+    }
+    return true;
+}
+
 static void block(void *to, const void *from, const copy_block *given) {
     copy_block b = *given;
     int64_t unit = (int64_t)b.unit;
     bool dense_rows = b.to[1] == unit;
     bool transposes = dense_rows && b.from[0] == unit && b.from[1] != 0;
-    if (dense_rows && b.from[1] == unit) {
+    if (dense_rows && b.from[1] == 0 && b.rows == 1 && 8 % unit != 0) {
+        b = (copy_block){.unit = b.unit, .rows = b.columns, .columns = 1, .to = {unit}};
+    } else if (dense_rows && b.from[1] == unit) {
         b.unit *= (size_t)b.columns;
         b.columns = 1;
     } else if (dense_rows && b.from[1] == 0 && 8 % unit == 0 &&
@@ -248,6 +322,15 @@ static void block(void *to, const void *from, const copy_block *given) {
         fill_block(to, from, &b);
         return;
     } else if (transposes && (b.to[0] | b.from[1]) % unit == 0 && transpose_block(to, from, &b)) {
+        return;
+    } else if (dense_rows && unit == 4 && b.columns >= LANES && b.from[1] == 8) {
+        gather_words(to, from, b);
+        return;
+    } else if (shuffle_pairs(to, from, &b)) {
+        return;
+    }
+    if (b.columns == 1 && b.from[0] == 0 && b.to[0] == (int64_t)b.unit) {
+        repeat_start(memcpy(to, from, b.unit), b.unit, (size_t)b.rows * b.unit);
         return;
     }
     if (b.columns < SHORT_ROW && b.rows > b.columns && (b.columns == 1 || unit < CACHE_LINE)) {

@@ -32,9 +32,17 @@ static void offset(int64_t *positions, int64_t count, int64_t scale, int64_t bas
     }
 }
 
-static void add_floats(float *restrict to, const float *restrict from, int64_t count) {
-    for (int64_t i = 0; i < count; i++) {
-        to[i] += from[i];
+static void count_integers(uint64_t *to, uint64_t start, uint64_t stride, int64_t first,
+                           int count) {
+    start += (uint64_t)first * stride;
+    for (int i = 0; i < count; i++, start += stride) {
+        to[i] = start;
+    }
+}
+
+static void count_doubles(double *to, double start, double stride, int64_t first, int count) {
+    for (int i = 0; i < count; i++) {
+        to[i] = start + ((double)first + i) * stride;
     }
 }
 
@@ -42,5 +50,6 @@ const index_kernels ISA_NAME(index_kernels) = {
     .resolve32 = resolve32,
     .resolve64 = resolve64,
     .offset = offset,
-    .add_floats = add_floats,
+    .count_integers = count_integers,
+    .count_doubles = count_doubles,
 };

@@ -113,12 +113,17 @@ static void test_bits(int64_t size, bit_test test, uint8_t *restrict to, const v
     }
 }
 
-static bool are_bools(const uint8_t *bytes, int64_t count) {
-    uint8_t all = 0;
-    for (int64_t i = 0; i < count; i++) {
-        all |= bytes[i];
+static bool has_bits(const void *data, int64_t bytes, uint32_t bits) {
+    const char *at = data;
+    vu all = {0};
+    for (; bytes >= (int64_t)sizeof all; bytes -= sizeof all, at += sizeof all) {
+        all |= (vu)vf_load(at);
     }
-    return all <= 1;
+    vu last = {0};
+    if (bytes > 0) {
+        memcpy(&last, at, (size_t)bytes);
+    }
+    return vi_any(((all | last) & bits) != 0);
 }
 
 /* ---- Selecting ---- */
@@ -188,4 +193,4 @@ static void select_elements(int64_t size, void *to, operand condition, operand a
 }
 
 const mask_kernels ISA_NAME(mask_kernels) = {
-    .compare = compare, .test_bits = test_bits, .select = select_elements, .are_bools = are_bools};
+    .compare = compare, .test_bits = test_bits, .select = select_elements, .has_bits = has_bits};

@@ -6,23 +6,31 @@ ALWAYS_INLINE vd keep_first(vd v, int64_t n, double rest) {
     return (vd)vf_select(vi_lane_numbers() < (int32_t)(2 * n), (vf)v, (vf)vd_splat(rest));
 }
 
-/* The sum of the lanes, or the largest, in every lane. */
-ALWAYS_INLINE vd spread(vd v, bool largest) {
-#pragma GCC unroll 4
-    for (int distance = LANES / 2; distance > 1; distance /= 2) {
-        vd other = (vd)vf_exchange((vf)v, distance);
-        v = largest ? vd_max(v, other) : v + other;
+/* Vectors `step` apart: along one row, or down some columns. Only the last of a row is short. */
+typedef struct vector_line {
+    int64_t start, count, step, lanes, last_lanes;
+    bool is_row;
+} vector_line;
+
+static int64_t line_count(const matrix_span *m, bool along_rows) {
+    return along_rows ? m->rows : ceil_div(m->columns, DOUBLES);
+}
+
+ALWAYS_INLINE vector_line line_of(const matrix_span *m, bool along_rows, int64_t i) {
+    if (along_rows) {
+        return (vector_line){.start = i * m->pitch,
+                             .count = (m->columns + DOUBLES - 1) / DOUBLES,
+                             .step = DOUBLES,
+                             .lanes = DOUBLES,
+                             .last_lanes = (m->columns - 1) % DOUBLES + 1,
+                             .is_row = true};
     }
-    return v;
+    int64_t n = min_i64(DOUBLES, m->columns - i * DOUBLES);
+    return (vector_line){
+        .start = i * DOUBLES, .count = m->rows, .step = m->pitch, .lanes = n, .last_lanes = n};
 }
 
 /* ---- Softmax. A NaN that the maximum misses still reaches every result through the sum. ---- */
-
-/* Vectors `step` apart: along one row, or down some columns. Only the last of a row is short. */
-typedef struct vector_line {
-    int64_t count, step, lanes, last_lanes;
-    bool is_row;
-} vector_line;
 
 static void softmax_line(double *to, const double *x, vector_line l, bool log) {
     vd largest = vd_splat(-INFINITY), sum = vd_splat(0), peaks = sum;
@@ -30,7 +38,7 @@ static void softmax_line(double *to, const double *x, vector_line l, bool log) {
         int64_t n = i + 1 < l.count ? l.lanes : l.last_lanes;
         largest = vd_max(keep_first(vd_load_n(x + i * l.step, n), n, -INFINITY), largest);
     }
-    largest = l.is_row ? spread(largest, true) : largest;
+    largest = l.is_row ? vd_spread(largest, true) : largest;
     /* The peaks are counted apart, so that the logarithm keeps a tiny sum. */
     for (int64_t i = 0; i < l.count; i++) {
         int64_t n = i + 1 < l.count ? l.lanes : l.last_lanes;
@@ -40,8 +48,8 @@ static void softmax_line(double *to, const double *x, vector_line l, bool log) {
         sum += vd_select(below == 0, vd_splat(0), term);
         vd_store_n(to + i * l.step, log ? below : term, n);
     }
-    sum = l.is_row ? spread(sum, false) : sum;
-    peaks = l.is_row ? spread(peaks, false) : peaks;
+    sum = l.is_row ? vd_spread(sum, false) : sum;
+    peaks = l.is_row ? vd_spread(peaks, false) : peaks;
     vd divisor = log ? ISA_NAME(vd_log1p)(keep_first(sum + (peaks - 1), l.lanes, 0)) : sum + peaks;
     for (int64_t i = 0; i < l.count; i++) {
         int64_t n = i + 1 < l.count ? l.lanes : l.last_lanes;
@@ -51,19 +59,9 @@ static void softmax_line(double *to, const double *x, vector_line l, bool log) {
 }
 
 static void softmax(double *to, const matrix_span *m, bool along_rows, bool log) {
-    const double *from = m->data;
-    for (int64_t r = 0; along_rows && r < m->rows; r++) {
-        vector_line row = {.count = ceil_div(m->columns, DOUBLES),
-                           .step = DOUBLES,
-                           .lanes = DOUBLES,
-                           .last_lanes = (m->columns - 1) % DOUBLES + 1,
-                           .is_row = true};
-        softmax_line(to + r * m->pitch, from + r * m->pitch, row, log);
-    }
-    for (int64_t c = 0; !along_rows && c < m->columns; c += DOUBLES) {
-        int64_t n = min_i64(DOUBLES, m->columns - c);
-        vector_line columns = {.count = m->rows, .step = m->pitch, .lanes = n, .last_lanes = n};
-        softmax_line(to + c, from + c, columns, log);
+    for (int64_t i = 0, lines = line_count(m, along_rows); i < lines; i++) {
+        vector_line l = line_of(m, along_rows, i);
+        softmax_line(to + l.start, (const double *)m->data + l.start, l, log);
     }
 }
 
@@ -77,7 +75,7 @@ ALWAYS_INLINE vd sum_around(const double *x, int64_t length, vd centre, bool squ
         vd distance = vd_load(x + i) - centre;
         sum += square ? distance * distance : distance;
     }
-    return spread(sum, false);
+    return vd_spread(sum, false);
 }
 
 /* The scale or bias of n elements of a row. */
@@ -113,37 +111,37 @@ ALWAYS_INLINE vd load_as_doubles(bool wide, const void *x, int64_t i, int64_t n)
 }
 
 /* Sums in f64, where no square of an f32 overflows. */
-ALWAYS_INLINE void unit_row(row_norm norm, bool wide, void *to, const void *x, int64_t begin,
-                            int64_t end) {
+ALWAYS_INLINE void unit_line(row_norm norm, bool wide, void *to, const void *x, vector_line l) {
     vd total = vd_splat(0);
-    for (int64_t i = begin; i < end; i += DOUBLES) {
-        vd a = vd_abs(load_as_doubles(wide, x, i, min_i64(DOUBLES, end - i)));
+    for (int64_t i = 0; i < l.count; i++) {
+        vd a = vd_abs(load_as_doubles(wide, x, l.start + i * l.step,
+                                      i + 1 < l.count ? l.lanes : l.last_lanes));
         total = norm == NORM_MAX ? vd_max(a, total) : total + (norm == NORM_L2 ? a * a : a);
     }
-    double length = norm == NORM_MAX ? spread(total, true)[0] : spread(total, false)[0];
-    length = length == 0 ? 1 : norm == NORM_L2 ? sqrt(length) : length;
-    double inverse = wide ? 0 : 1 / length;
-    for (int64_t i = begin; i < end; i += DOUBLES) {
-        int64_t n = min_i64(DOUBLES, end - i);
-        vd y = load_as_doubles(wide, x, i, n);
+    total = !l.is_row ? total : norm == NORM_MAX ? vd_spread(total, true) : vd_spread(total, false);
+    vd length = vd_select(total == 0, vd_splat(1), norm == NORM_L2 ? vd_sqrt(total) : total);
+    vd inverse = wide ? length : 1 / length;
+    for (int64_t i = 0; i < l.count; i++) {
+        int64_t at = l.start + i * l.step, n = i + 1 < l.count ? l.lanes : l.last_lanes;
+        vd y = load_as_doubles(wide, x, at, n);
         if (wide) {
-            vd_store_n((double *)to + i, y / length, n);
+            vd_store_n((double *)to + at, y / length, n);
         } else {
-            vf_store_n((float *)to + i, vf_from_doubles(y * inverse, y * inverse), n);
+            vf_store_n((float *)to + at, vf_from_doubles(y * inverse, y * inverse), n);
         }
     }
 }
 
-static void unit_rows(row_norm norm, void *to, const matrix_span *from) {
+static void unit_lines(row_norm norm, void *to, const matrix_span *from, bool along_rows) {
     const matrix_span m = *from;
-    for (int64_t r = 0; r < m.rows; r++) {
+    for (int64_t i = 0, lines = line_count(&m, along_rows); i < lines; i++) {
         if (m.type == SPRAT_F64) {
-            unit_row(norm, true, to, m.data, r * m.pitch, r * m.pitch + m.columns);
+            unit_line(norm, true, to, m.data, line_of(&m, along_rows, i));
         } else {
-            unit_row(norm, false, to, m.data, r * m.pitch, r * m.pitch + m.columns);
+            unit_line(norm, false, to, m.data, line_of(&m, along_rows, i));
         }
     }
 }
 
 const norm_f64_kernels ISA_NAME(norm_f64_kernels) = {
-    .softmax = softmax, .layer_norm = layer_norm, .unit_rows = unit_rows};
+    .softmax = softmax, .layer_norm = layer_norm, .unit_lines = unit_lines};

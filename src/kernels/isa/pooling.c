@@ -28,7 +28,7 @@ ALWAYS_INLINE void pool_vectors(const pooling_run *r, float *y, const float *x, 
     float divisor = (float)r->divisor;
 #pragma GCC unroll 4
     for (int v = 0; v < vectors; v++) {
-        vf_store_n(y + v * LANES, max ? total[v] : total[v] / divisor, lanes);
+        vf_store_n(y + v * LANES, max || divisor == 1 ? total[v] : total[v] / divisor, lanes);
     }
 }
 
@@ -40,6 +40,11 @@ ALWAYS_INLINE void pool_floats(const pooling_run *run, bool max) {
         int64_t c = 0;
         for (; c + BLOCK * LANES <= r.channels; c += BLOCK * LANES) {
             pool_vectors(&r, y + c, x + c, BLOCK, LANES, max);
+        }
+        if (c > 0 && r.channels - c > LANES) { /* it overlaps the block before */
+            c = r.channels - BLOCK * LANES;
+            pool_vectors(&r, y + c, x + c, BLOCK, LANES, max);
+            continue;
         }
         for (; c < r.channels; c += LANES) {
             pool_vectors(&r, y + c, x + c, 1, min_i64(LANES, r.channels - c), max);

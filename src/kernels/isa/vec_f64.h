@@ -56,13 +56,48 @@ ALWAYS_INLINE vl vd_is_nan(vd v) {
     return v != v; // NOLINT(misc-redundant-expression)
 }
 
-/* These two give the second operand if either is NaN. */
+/* The smaller or the larger, and the second operand if either is NaN. */
+ALWAYS_INLINE vd vd_extreme(bool largest, vd a, vd b) {
+#if defined(SPRAT_AVX512)
+    return largest ? _mm512_max_pd(a, b) : _mm512_min_pd(a, b);
+#elif defined(SPRAT_AVX2)
+    return largest ? _mm256_max_pd(a, b) : _mm256_min_pd(a, b);
+#else
+    return vd_select(largest ? a > b : a < b, a, b);
+#endif
+}
+
 ALWAYS_INLINE vd vd_min(vd a, vd b) {
-    return vd_select(a < b, a, b);
+    return vd_extreme(false, a, b);
 }
 
 ALWAYS_INLINE vd vd_max(vd a, vd b) {
-    return vd_select(a > b, a, b);
+    return vd_extreme(true, a, b);
+}
+
+/* The sum of the lanes, or the largest, in every lane. */
+ALWAYS_INLINE vd vd_spread(vd v, bool largest) {
+#pragma GCC unroll 4
+    for (int distance = LANES / 2; distance > 1; distance /= 2) {
+        vd other = (vd)vf_exchange((vf)v, distance);
+        v = largest ? vd_max(v, other) : v + other;
+    }
+    return v;
+}
+
+ALWAYS_INLINE void vd_transpose(vd rows[DOUBLES]) {
+#pragma GCC unroll 4
+    for (int distance = 1; distance < DOUBLES; distance *= 2) {
+        vi upper = (vi_lane_numbers() & 2 * distance) != 0;
+#pragma GCC unroll 8
+        for (int i = 0; i < DOUBLES; i++) {
+            if (!(i & distance)) {
+                vf a = (vf)rows[i], b = (vf)rows[i + distance];
+                rows[i] = (vd)vf_select(upper, vf_exchange(b, 2 * distance), a);
+                rows[i + distance] = (vd)vf_select(upper, b, vf_exchange(a, 2 * distance));
+            }
+        }
+    }
 }
 
 /* Keeps a NaN in x. If the bounds cross, `high` wins. */

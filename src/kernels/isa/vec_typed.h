@@ -18,8 +18,11 @@ ALWAYS_INLINE vf typed_splat(int64_t size, const void *from) {
     switch (size) {
     case 1:
         return (vf)(*(const uint8_t *)from - (vub){0});
-    case 2:
-        return (vf)(*(const uint16_t *)from - (vus){0});
+    case 2: {
+        uint16_t half;
+        memcpy(&half, from, sizeof half);
+        return (vf)(half - (vus){0});
+    }
     case 4:
         return (vf)vi_splat_quad(from);
     default: {
@@ -79,11 +82,13 @@ ALWAYS_INLINE vf typed_extreme(sprat_dtype type, bool largest, vf a, vf b) {
     if (type == SPRAT_F32) {
         return largest ? vf_maximum(a, b) : vf_minimum(a, b);
     }
-    vf first = largest ? typed_less(type, b, a) : typed_less(type, a, b);
-    return typed_select(type, type == SPRAT_F64 ? (vf)((vl)first | vd_is_nan((vd)a)) : first, a, b);
+    if (type == SPRAT_F64) {
+        return (vf)vd_select(vd_is_nan((vd)a), (vd)a, vd_extreme(largest, (vd)a, (vd)b));
+    }
+    return typed_select(type, largest ? typed_less(type, b, a) : typed_less(type, a, b), a, b);
 }
 
-/* Division and BINARY_PRELU are for floats. */
+/* Division and BINARY_PRELU are for floats, and shifts for i64 and u64. */
 ALWAYS_INLINE vf typed_combine(binary_kind kind, sprat_dtype type, vf a, vf b) {
     switch (kind) {
     case BINARY_ADD:
@@ -97,6 +102,11 @@ ALWAYS_INLINE vf typed_combine(binary_kind kind, sprat_dtype type, vf a, vf b) {
     case BINARY_MIN:
     case BINARY_MAX:
         return typed_extreme(type, kind == BINARY_MAX, a, b);
+    case BINARY_SHIFT_LEFT:
+        return (vf)((vul)a << ((vul)b & 63) & (vul)((vul)b < 64));
+    case BINARY_SHIFT_RIGHT:
+        return type == SPRAT_U64 ? (vf)((vul)a >> ((vul)b & 63) & (vul)((vul)b < 64))
+                                 : (vf)((vl)a >> (((vl)b | ((vul)b > 63)) & 63));
     case BINARY_AND:
         return AS(vi, a, &, b);
     case BINARY_OR:

@@ -68,7 +68,8 @@ typedef struct tile_kernel {
     /* Optional: runs `tiles` of the tallest tiles, each below the last, and applies the epilogue in
      * their registers. That matters where the depth is one block. The output is at t->sums. */
     void (*multiply_tall)(const tile *t, const gemm_epilogue *e, int64_t tiles);
-    bool tall_tails; /* it takes columns that are not whole vectors */
+    bool stores_exactly; /* `multiply` writes only the tile's columns, and no padding */
+    bool tall_tails;     /* it takes columns that are not whole vectors */
     /* NULL if the sums are the true ones. Else it makes them so, and applies the epilogue. They are
      * those of the band's rows from `first` on, in the panel of `t`. */
     void (*finish)(const tile *t, int64_t first, const gemm_epilogue *e, const gemm_sums *sums);

@@ -259,8 +259,8 @@ static void describe_panel(const band_state *w, int64_t column, panel *p) {
     p->columns = columns;
     p->vectors = 1 + (columns > lanes) + (columns > 2 * lanes) + (columns > 3 * lanes);
     p->pitch = p->vectors * format->lanes;
-    p->direct = !kernel->finish && p->pitch == columns && gemm_epilogue_is_empty(&g->epilogue) &&
-                !g->chosen_rows;
+    p->direct = !kernel->finish && (p->pitch == columns || kernel->stores_exactly) &&
+                gemm_epilogue_is_empty(&g->epilogue) && !g->chosen_rows;
     int64_t column_step = g->b.blocks.size ? g->b.column_bytes / g->b.steps : format->step_bytes;
     p->step_bytes = (g->b.pitch ? g->b.pitch : p->pitch) * column_step;
     divide_rows(&w->band, p);

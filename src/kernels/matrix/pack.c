@@ -151,6 +151,40 @@ void gemm_b_unpack(const gemm_b *b, sprat_dtype type, void *to, int64_t row_stri
     }
 }
 
+/* So many adjacent rows of a few columns are finished as one, which fills the vectors. */
+enum { JOINED_ROWS = 16, FEW_COLUMNS = 15 };
+
+static const void *repeat_terms(char *room, const void *terms, size_t bytes) {
+    for (size_t r = 0; terms && r < JOINED_ROWS; r++) {
+        memcpy(room + r * bytes, terms, bytes);
+    }
+    return terms ? room : NULL;
+}
+
 void gemm_finish(sprat_dtype type, const gemm_epilogue *e, const gemm_sums *sums) {
-    (type == SPRAT_F32 ? KERNELS(matrix_kernels)->plain : format_for_type(type))->finish(e, sums);
+    const weight_format *format =
+        type == SPRAT_F32 ? KERNELS(matrix_kernels)->plain : format_for_type(type);
+    int64_t columns = sums->columns, size = format->sum_size;
+    if (columns > FEW_COLUMNS || sums->rows < (int64_t)2 * JOINED_ROWS || sums->pitch != columns ||
+        sums->out_pitch != columns || (e->residual && e->residual_pitch != columns) ||
+        e->output != GEMM_TO_FLOATS) {
+        format->finish(e, sums);
+        return;
+    }
+    double room[2][JOINED_ROWS * FEW_COLUMNS];
+    gemm_epilogue wide = *e;
+    wide.gains =
+        e->one_gain ? e->gains : repeat_terms((char *)room[0], e->gains, (size_t)(columns * size));
+    wide.bias = repeat_terms((char *)room[1], e->bias, (size_t)(columns * size));
+    gemm_sums part = *sums;
+    part.rows = sums->rows / JOINED_ROWS;
+    wide.residual_pitch = part.columns = part.pitch = part.out_pitch = JOINED_ROWS * columns;
+    format->finish(&wide, &part);
+
+    gemm_epilogue last = gemm_epilogue_at(&wide, (size_t)size, part.rows, 0);
+    part.data = (char *)part.data + part.rows * part.pitch * size;
+    part.out = (char *)part.out + part.rows * part.pitch * size;
+    part.columns = sums->rows % JOINED_ROWS * columns;
+    part.rows = 1;
+    format->finish(&last, &part);
 }

@@ -1,3 +1,5 @@
+#include "ops/index/arg_extreme.h"
+
 #include "ops/index/sort_keys.h"
 #include "ops/math/along.h"
 #include "ops/math/arithmetic.h"
@@ -63,7 +65,7 @@ static int64_t locate_by_keys(const arg_extreme_attrs *attrs, dtype type, const 
     return where;
 }
 
-static void locate_in_rows(const arg_extreme_attrs *attrs, int64_t *to, matrix_span m) {
+void locate_in_rows(const arg_extreme_attrs *attrs, int64_t *to, matrix_span m) {
     const locate_kernels *k = KERNELS(locate_kernels);
     if (!locate_has_kernel(m.type)) {
         for (int64_t r = 0; r < m.rows; r++) {
@@ -74,15 +76,8 @@ static void locate_in_rows(const arg_extreme_attrs *attrs, int64_t *to, matrix_s
         k->in_rows(to, &m, attrs->smallest, attrs->last);
     } else {
         for (int64_t r = 0; r < m.rows; r += COLUMN_STAGE) {
-            int64_t turned[SHORT_LINE * COLUMN_STAGE];
-            int64_t count = min_i64(COLUMN_STAGE, m.rows - r);
-            transpose_dense(dtype_size(m.type), turned, element_at(m.type, m.data, r * m.columns),
-                            count, m.columns);
-            matrix_span columns = {.type = m.type,
-                                   .data = turned,
-                                   .rows = m.columns,
-                                   .columns = count,
-                                   .pitch = count};
+            column_stage room;
+            matrix_span columns = rows_as_columns(&room, &m, r);
             k->in_columns(to + r, &columns, attrs->smallest, attrs->last);
         }
     }

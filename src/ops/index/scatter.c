@@ -6,6 +6,7 @@
 #include "kernels/copy.h"
 #include "kernels/index.h"
 #include "ops/index/locator.h"
+#include "ops/math/arithmetic.h"
 
 enum { INPUT_X, INPUT_INDICES, INPUT_UPDATES };
 
@@ -92,8 +93,8 @@ static void combine_integer(scatter_kind kind, dtype type, void *to, const void 
 }
 
 static void combine_item(scatter_kind kind, dtype type, void *to, const void *from, int64_t count) {
-    if (type == SPRAT_F32 && kind == SCATTER_ADD) {
-        KERNELS(index_kernels)->add_floats(to, from, count);
+    if (kind == SCATTER_ADD && dtype_size(type) >= 4) {
+        binary_row(BINARY_ADD, type, to, (operand){.data = to}, (operand){.data = from}, count);
         return;
     }
     for (int64_t i = 0; i < count; i++) {
@@ -108,12 +109,31 @@ static void combine_item(scatter_kind kind, dtype type, void *to, const void *fr
     }
 }
 
+/* For items too short to repay a call. Integers wrap, so their sign does not matter. */
+static void add_short_items(dtype type, void *to, const void *from, const int64_t *positions,
+                            int64_t count, int64_t unit) {
+#define ADD_ITEMS(element)                                                                     \
+    for (int64_t k = 0; k < unit; k++) {                                                       \
+        for (int64_t i = 0; i < count; i++) {                                                  \
+            ((element *)to)[positions[i] * unit + k] += ((const element *)from)[i * unit + k]; \
+        }                                                                                      \
+    }
+    if (type == SPRAT_F32) {
+        ADD_ITEMS(float)
+    } else if (type == SPRAT_F64) {
+        ADD_ITEMS(double)
+    } else if (dtype_size(type) == 4) {
+        ADD_ITEMS(uint32_t)
+    } else {
+        ADD_ITEMS(uint64_t)
+    }
+#undef ADD_ITEMS
+}
+
 static void combine_single_floats(scatter_kind kind, float *to, const float *from,
                                   const int64_t *positions, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
-        float *place = &to[positions[i]];
-        *place =
-            kind == SCATTER_ADD ? *place + from[i] : (float)combine_floats(kind, *place, from[i]);
+        to[positions[i]] = (float)combine_floats(kind, to[positions[i]], from[i]);
     }
 }
 
@@ -125,6 +145,8 @@ static void apply_updates(const step *s, const char *updates, const int64_t *pos
     size_t unit = (size_t)l->unit * dtype_size(y->type);
     if (kind == SCATTER_ASSIGN) {
         put_items(y->data, updates, positions, count, unit);
+    } else if (kind == SCATTER_ADD && dtype_size(y->type) >= 4 && l->unit < 8) {
+        add_short_items(y->type, y->data, updates, positions, count, l->unit);
     } else if (y->type == SPRAT_F32 && l->unit == 1) {
         combine_single_floats(kind, y->data, (const float *)updates, positions, count);
     } else {

@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "ops/index/arg_extreme.h"
 #include "ops/index/indices.h"
 #include "ops/index/sort_keys.h"
 #include "ops/math/along.h"
@@ -193,7 +194,7 @@ static void select_by_merging(const selection *p, int64_t *indices, const void *
 }
 
 /* Seen as a matrix, the row has k columns whose largest keys are no worse than the k-th best of
- * those. So only what reaches that bound can be among the best. False if too much does. */
+ * those. So only what reaches that bound can be among the best. False if too much passes it. */
 static bool select_by_counting(const selection *p, int64_t *indices, const int64_t *keys) {
     enum { LANES = 8 };
     const locate_kernels *k = KERNELS(locate_kernels);
@@ -214,18 +215,22 @@ static bool select_by_counting(const selection *p, int64_t *indices, const int64
                           .pitch = width};
     KERNELS(reduce_kernels)->columns(REDUCE_MAX, some, &matrix);
     k->rank(order, some, width);
-    int64_t bound = max_i64(some[order[p->k - 1]], INT64_MIN + 1) - 1;
+    int64_t bound = some[order[p->k - 1]];
     int64_t count = k->beyond(SPRAT_I64, positions, MOST_RANKED + 1, keys, &(int64_t){0}, p->length,
                               &bound, false);
-    if (count < p->k || count > MOST_RANKED) {
+    if (count > MOST_RANKED) {
         return false;
     }
     for (int64_t i = 0; i < count; i++) {
         some[i] = keys[positions[i]];
     }
     k->rank(order, some, count);
-    for (int64_t i = 0; i < p->k; i++) {
+    for (int64_t i = 0; i < min_i64(count, p->k); i++) {
         indices[i] = positions[order[i]];
+    }
+    for (int64_t i = 0; count < p->k; i++) { /* the rest equal the bound */
+        indices[count] = i;
+        count += keys[i] == bound;
     }
     return true;
 }
@@ -244,16 +249,25 @@ static void select_rows(void *context, int64_t begin, int64_t end, int worker) {
     int64_t *keys = (int64_t *)(room + 3 * p->capacity), keyed = begin, first_keyed = begin;
     bool counts = p->length <= MOST_RANKED || (p->length <= KEYED_ROW && p->k <= MOST_RANKED / 2);
     size_t size = dtype_size(p->type);
+    bool located = p->k == 1 && !p->smallest; /* a NaN is the largest for both operators */
+    if (located) {
+        matrix_span rows = {.type = p->type,
+                            .data = element_at(p->type, s->in[0].data, begin * p->length),
+                            .rows = end - begin,
+                            .columns = p->length};
+        locate_in_rows(&(arg_extreme_attrs){0}, (int64_t *)s->out[1].data + begin, rows);
+    }
     for (int64_t r = begin; r < end; r++) {
         const char *row = (const char *)s->in[0].data + r * p->length * size;
         char *values = (char *)s->out[0].data + r * p->k * size;
         int64_t *indices = (int64_t *)s->out[1].data + r * p->k;
-        if (counts && r == keyed) {
+        if (!located && counts && r == keyed) {
             first_keyed = r;
             keyed = min_i64(r + max_i64(STAGE_ELEMENTS / p->length, 1), end);
             load_sort_keys(keys, p->type, row, (keyed - r) * p->length, p->smallest);
         }
-        if (!counts || !select_by_counting(p, indices, keys + (r - first_keyed) * p->length)) {
+        if (!located &&
+            !(counts && select_by_counting(p, indices, keys + (r - first_keyed) * p->length))) {
             select_by_merging(p, indices, row, room);
         }
         if (size == sizeof(float)) {

@@ -75,3 +75,11 @@ void transpose_dense(size_t size, void *to, const void *from, int64_t rows, int6
                         .from = {unit, columns * unit}};
     KERNELS(copy_kernels)->block(to, from, &block);
 }
+
+matrix_span rows_as_columns(column_stage *room, const matrix_span *rows, int64_t first) {
+    int64_t size = number_size(rows->type), count = min_i64(COLUMN_STAGE, rows->rows - first);
+    transpose_dense((size_t)size, room, (const char *)rows->data + first * rows->columns * size,
+                    count, rows->columns);
+    return (matrix_span){
+        .type = rows->type, .data = room, .rows = rows->columns, .columns = count, .pitch = count};
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/op.h"
+#include "kernels/reduce.h"
 
 /* A dense tensor as [outer, length, inner] in memory, around one axis. */
 typedef struct axis_split {
@@ -30,7 +31,13 @@ enum { SHORT_LINE = 16 };
 void avoid_narrow_columns(view *x, int axis);
 
 /* So many short rows are turned into columns at a time. */
-enum { COLUMN_STAGE = 64 };
+enum { COLUMN_STAGE = 128 };
+typedef struct column_stage {
+    _Alignas(CACHE_LINE) char bytes[sizeof(double) * SHORT_LINE * COLUMN_STAGE];
+} column_stage;
+
+/* Turns the adjacent rows from `first` on. */
+matrix_span rows_as_columns(column_stage *room, const matrix_span *rows, int64_t first);
 
 /* to[c * rows + r] = from[r * columns + c], for elements of that size. */
 void transpose_dense(size_t size, void *to, const void *from, int64_t rows, int64_t columns);

@@ -234,7 +234,7 @@ static value *span_of(builder *b, value *x, int begin, int end) {
 
 /* Replaces two axes with their diagonal, which is every n + 1st element of the two together. */
 static void take_diagonal(builder *b, einsum_operand *t, int first, int second) {
-    value *x = emit_move_axis(b, emit_move_axis(b, t->value, second, -1), first, -1);
+    value *x = emit_move_axis(b, emit_move_axis(b, t->value, second, -1), first, -2);
     value *side = emit_size_of_axis(b, x, -1);
     x = emit_check(b, x, emit_binary(b, BINARY_EQUAL, side, emit_size_of_axis(b, x, -2)),
                    "axes with one letter must have one size");

@@ -5,7 +5,7 @@
 #include "ops/math/arithmetic.h"
 #include "ops/math/elimination.h"
 
-enum { LARGE_SIDE = 256 };
+enum { LARGE_SIDE = 256, LONG_ROW = 12 };
 
 static bool inverts(const node *n) {
     return n->op == &op_inverse;
@@ -58,6 +58,11 @@ static bool bring_up_pivot(double *m, int64_t n, int64_t width, int64_t k) {
 }
 
 static void subtract_row(double *to, const double *from, double factor, int64_t count) {
+    if (count >= LONG_ROW) {
+        operand terms[] = {{&(double){-factor}, true}, {.data = from}, {.data = to}};
+        KERNELS(binary_kernels)->multiply_add(SPRAT_F64, to, terms, count);
+        return;
+    }
     for (int64_t i = 0; i < count; i++) {
         to[i] -= factor * from[i];
     }
@@ -100,7 +105,8 @@ static void eliminate_range(void *context, int64_t begin, int64_t end, int worke
         for (int64_t row = 0; row < n; row++) {
             for (int64_t i = 0; i < width; i++) {
                 m[row * width + i] =
-                    i < n ? element_f64(x->type, x->data, (item * n + row) * n + i) : i - n == row;
+                    i < n ? number_at(x->type == SPRAT_F64, x->data, (item * n + row) * n + i)
+                          : i - n == row;
             }
         }
         double determinant = eliminate(m, n, width);

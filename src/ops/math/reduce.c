@@ -248,6 +248,19 @@ typedef struct pass_job {
     const void *from;
 } pass_job;
 
+static void reduce_adjacent_rows(reduce_kind kind, void *to, matrix_span m) {
+    const reduce_kernels *k = KERNELS(reduce_kernels);
+    if (m.columns > SHORT_LINE || (m.type == SPRAT_F32 && (m.columns <= 4 || kind < REDUCE_MIN))) {
+        k->rows(kind, to, &m);
+        return;
+    }
+    for (int64_t r = 0; r < m.rows; r += COLUMN_STAGE) {
+        column_stage room;
+        matrix_span columns = rows_as_columns(&room, &m, r);
+        k->columns(kind, element_at(m.type, to, r), &columns);
+    }
+}
+
 static void reduce_tiles(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     const pass_job *job = context;
@@ -259,7 +272,7 @@ static void reduce_tiles(void *context, int64_t begin, int64_t end, int worker) 
                             .data = element_at(job->type, job->from, begin * length),
                             .rows = end - begin,
                             .columns = length};
-        k->rows(job->kind, element_at(job->type, job->to, begin), &rows);
+        reduce_adjacent_rows(job->kind, element_at(job->type, job->to, begin), rows);
         return;
     }
     for (int64_t task = begin; task < end; task++) {

@@ -75,7 +75,7 @@ static void combine_with(binary_kind kind, dtype type, void *to, const void *x, 
 }
 
 static void apply_to_integers(unary_kind kind, dtype type, void *to, const void *x, int64_t count) {
-    int64_t size = number_size(type), piece = (int64_t)sizeof(stage) / size;
+    int64_t size = number_size(type);
     bool is_signed = dtype_is_signed(type);
     if (kind == UNARY_NOT) {
         combine_with(BINARY_XOR, type, to, x, -1, count);
@@ -86,13 +86,12 @@ static void apply_to_integers(unary_kind kind, dtype type, void *to, const void 
     } else if (kind == UNARY_SIGN) {
         combine_with(BINARY_MIN, type, to, x, 1, count);
         combine_with(BINARY_MAX, type, to, to, -(int64_t)is_signed, count);
+    } else if (kind == UNARY_ABS && is_signed && dtype_bits(type) >= 8) {
+        KERNELS(binary_kernels)->magnitudes(size, to, x, count);
     } else if (kind == UNARY_ABS && is_signed) {
-        for (int64_t i = 0; i < count; i += piece) {
-            stage negated;
-            operand part = {.data = (const char *)x + i * size};
-            combine_with(BINARY_SUB, type, &negated, part.data, 0, min_i64(piece, count - i));
-            binary_row(BINARY_MAX, type, (char *)to + i * size, part, (operand){.data = &negated},
-                       min_i64(piece, count - i));
+        for (int64_t i = 0; i < count; i++) {
+            uint8_t code = ((const uint8_t *)x)[i], sign = 1U << (dtype_bits(type) - 1);
+            ((uint8_t *)to)[i] = code & sign ? -code & (2 * sign - 1) : code;
         }
     } else {
         memmove(to, x, (size_t)(count * size));

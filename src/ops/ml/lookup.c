@@ -109,6 +109,7 @@ typedef struct slot {
 
 typedef struct key_index {
     uint64_t mask;
+    bool direct; /* the keys are integers whose low bits differ, and serve as their hash */
     slot slots[];
 } key_index;
 
@@ -169,6 +170,9 @@ ALWAYS_INLINE uint64_t fold_product(uint64_t a, uint64_t b) {
 }
 
 ALWAYS_INLINE uint64_t home_of(const key_index *index, const slot *key) {
+    if (index->direct) {
+        return key->head & index->mask;
+    }
     uint64_t mixed = fold_product(key->head ^ secret(), key->tail ^ (secret() >> 7 | 1));
     return fold_product(mixed + key->size, 0x9E3779B97F4A7C15U) & index->mask;
 }
@@ -212,9 +216,19 @@ ALWAYS_INLINE bool key_stops(dtype type, const void *data, int64_t i) {
     return type == SPRAT_STRING && long_text_stops(((const sprat_string *)data)[i]);
 }
 
+static bool lie_close(const view *keys, uint64_t span) {
+    int64_t lowest = INT64_MAX, highest = INT64_MIN;
+    for (int64_t i = 0; keys->type == SPRAT_I64 && i < keys->shape[0]; i++) {
+        lowest = min_i64(lowest, ((const int64_t *)keys->data)[i]);
+        highest = max_i64(highest, ((const int64_t *)keys->data)[i]);
+    }
+    return lowest <= highest && (uint64_t)highest - (uint64_t)lowest <= span;
+}
+
 /* Into zeroed memory. */
 static void fill_index(key_index *index, const view *keys) {
     index->mask = slot_count(keys->shape[0]) - 1;
+    index->direct = lie_close(keys, index->mask);
     for (int64_t i = 0; i < keys->shape[0] && !key_stops(keys->type, keys->data, i); i++) {
         slot key = key_at(keys->type, keys->data, i);
         slot *s =
@@ -295,11 +309,27 @@ ALWAYS_INLINE void find_keys(const step *s, int64_t begin, int64_t end, dtype ty
     }
 }
 
+/* No key has left its home, so nothing is searched. */
+static void find_directly(const step *s, int64_t begin, int64_t end) {
+    const key_index *index = s->params;
+    const uint64_t *keys = s->in[0].data, mask = index->mask;
+    int64_t *to = s->out->data, fallback = ((const reverse_lookup_attrs *)s->attrs)->fallback;
+    for (int64_t i = begin; i < end; i++) {
+        const slot *home = &index->slots[keys[i] & mask];
+        int64_t position = (int64_t)(home->number & -(uint32_t)(home->head == keys[i])) - 1;
+        to[i] = position ^ (position >> 63 & ~fallback);
+    }
+}
+
 static void reverse_range(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     const step *s = context;
     if (s->in[0].type == SPRAT_STRING) {
         find_keys(s, begin, end, SPRAT_STRING);
+    } else if (((const key_index *)s->params)->direct) {
+        find_directly(s, begin, end);
+    } else if (s->in[0].type == SPRAT_I64) {
+        find_keys(s, begin, end, SPRAT_I64);
     } else {
         find_keys(s, begin, end, s->in[0].type);
     }

@@ -1,4 +1,5 @@
 #include "kernels/norm_f64.h"
+#include "ops/math/along.h"
 #include "ops/math/arithmetic.h"
 #include "ops/ml/tabular.h"
 
@@ -19,9 +20,20 @@ static void normalize_range(void *context, int64_t begin, int64_t end, int worke
                         .rows = end - begin,
                         .columns = length,
                         .pitch = length};
-    KERNELS(norm_f64_kernels)
-        ->unit_rows(((const normalize_attrs *)s->attrs)->norm,
-                    element_at(type, s->out->data, begin * length), &rows);
+    const norm_f64_kernels *k = KERNELS(norm_f64_kernels);
+    row_norm norm = ((const normalize_attrs *)s->attrs)->norm;
+    void *to = element_at(type, s->out->data, begin * length);
+    if (length > SHORT_LINE) {
+        k->unit_lines(norm, to, &rows, true);
+        return;
+    }
+    for (int64_t r = 0; r < rows.rows; r += COLUMN_STAGE) {
+        column_stage room;
+        matrix_span columns = rows_as_columns(&room, &rows, r);
+        k->unit_lines(norm, &room, &columns, false);
+        transpose_dense(dtype_size(type), element_at(type, to, r * length), &room, length,
+                        columns.columns);
+    }
 }
 
 static status run_normalize(const step *s, const run_context *c) {

@@ -1,7 +1,12 @@
 #include "ops/nn/deform_sample.h"
 
 #include <math.h>
+#include <string.h>
 
+#include "kernels/cast.h"
+#include "kernels/sampling.h"
+#include "ops/math/along.h"
+#include "ops/math/arithmetic.h"
 #include "ops/nn/conv.h"
 
 enum { X, WEIGHTS, OFFSETS, MASK };
@@ -61,62 +66,99 @@ static void split_corners(corners *c, double place, int64_t size) {
         return;
     }
     /* A NaN reads the first pixel, with a weight of NaN. */
-    int64_t below = isnan(place) ? 0 : (int64_t)floor(place);
+    int64_t below = isnan(place) ? 0 : (int64_t)place - (place < 0);
     double above_weight = place - (double)below;
     int64_t first = max_i64(below, 0), width = min_i64(below + 1, size - 1) - first + 1;
-    for (int64_t i = c->count * width - 1; i >= 0; i--) {
-        int64_t at = first + i % width;
-        c->pixels[i] = c->pixels[i / width] * size + at;
-        c->weights[i] = c->weights[i / width] * (at == below ? 1 - above_weight : above_weight);
+    for (int64_t i = c->count - 1; i >= 0; i--) {
+        for (int64_t at = first + width - 1; at >= first; at--) {
+            c->pixels[i * width + at - first] = c->pixels[i] * size + at;
+            c->weights[i * width + at - first] =
+                c->weights[i] * (at == below ? 1 - above_weight : above_weight);
+        }
     }
     c->count *= (int)width;
 }
 
-/* `moved` numbers the tap among those of all outputs and offset groups. */
-static void find_corners(const step *s, const window_geometry *g, int64_t pixel, int64_t moved,
-                         corners *c) {
+/* One tap of one output. */
+typedef struct tap_place {
+    int64_t image, position[MAX_SPATIAL], tap[MAX_SPATIAL];
+    int64_t moved; /* its number among the taps of all outputs and offset groups */
+} tap_place;
+
+static void find_corners(const step *s, const window_geometry *g, const tap_place *t, corners *c) {
     const view *mask = &s->in[MASK], *offsets = &s->in[OFFSETS];
-    int64_t position[MAX_SPATIAL], span = window_tap_count(g);
-    window_position(g, pixel % window_output_count(g), position);
     c->count = 1;
-    c->pixels[0] = pixel / window_output_count(g);
-    c->weights[0] = mask->type != SPRAT_NONE ? element_f64(mask->type, mask->data, moved) : 1;
+    c->pixels[0] = t->image;
+    c->weights[0] = mask->type != SPRAT_NONE ? element_f64(mask->type, mask->data, t->moved) : 1;
     for (int i = 0; i < g->rank; i++) {
         const window_axis *a = &g->axes[i];
-        span /= a->size;
-        double offset = element_f64(offsets->type, offsets->data, moved * g->rank + i);
-        split_corners(c, (double)window_input_at(a, position[i], moved / span % a->size) + offset,
-                      a->input);
+        double offset = element_f64(offsets->type, offsets->data, t->moved * g->rank + i);
+        split_corners(c, (double)window_input_at(a, t->position[i], t->tap[i]) + offset, a->input);
     }
 }
 
-static void interpolate(const step *s, const corners *c, interval channels, int64_t to,
-                        int64_t taps) {
-    const view *x = &s->in[X];
-    for (int64_t channel = channels.begin; channel < channels.end; channel++) {
-        double sum = 0;
-        for (int i = 0; i < c->count; i++) {
-            sum +=
-                c->weights[i] * conv_item(x->type, x->data, c->pixels[i] * x->shape[1] + channel);
+static void interpolate(const view *x, const corners *c, interval channels, void *pixel) {
+    int64_t width = channels.end - channels.begin;
+    if (x->type == SPRAT_F32 && c->count == 4) {
+        const float *pixels[4];
+        float weights[4], *to = (float *)pixel + channels.begin;
+        for (int i = 0; i < 4; i++) {
+            pixels[i] = (const float *)x->data + c->pixels[i] * x->shape[1] + channels.begin;
+            weights[i] = (float)c->weights[i];
         }
-        conv_set_item(x->type, s->out[0].data, to + channel * taps, sum);
+        KERNELS(sampling_kernels)->add_corners(to, pixels, weights, width);
+        return;
     }
+    for (int i = 0; i < c->count; i++) {
+        int64_t weight;
+        cast_row(x->type, &weight, SPRAT_F64, &c->weights[i], 1);
+        void *to = element_at(x->type, pixel, channels.begin);
+        operand terms[] = {
+            {&weight, true},
+            {.data = element_at(x->type, x->data, c->pixels[i] * x->shape[1] + channels.begin)},
+            {.data = to}};
+        KERNELS(binary_kernels)->multiply_add(x->type, to, terms, width);
+    }
+}
+
+/* Each worker samples a window tap by tap, and then puts the taps innermost. */
+static size_t window_bytes(const step *s) {
+    return (size_t)round_up(s->out[0].shape[1] * (int64_t)dtype_size(s->out[0].type), CACHE_LINE);
+}
+
+static status prepare(step *s, arena *plan) {
+    (void)plan;
+    s->scratch_bytes = window_bytes(s) * (size_t)s->threads;
+    return SPRAT_OK;
 }
 
 static void sample_pixels(void *context, int64_t begin, int64_t end, int worker) {
-    (void)worker;
     const step *s = context;
     const deform_sample_attrs *a = s->attrs;
-    window_geometry g = window_resolve(&a->window, &s->in[X], &s->in[WEIGHTS], &s->out[0]);
-    int64_t taps = window_tap_count(&g), channels = s->in[X].shape[1];
+    const view *x = &s->in[X];
+    window_geometry g = window_resolve(&a->window, x, &s->in[WEIGHTS], &s->out[0]);
+    int64_t taps = window_tap_count(&g), channels = x->shape[1],
+            width = channels / a->offset_groups;
+    char *sampled = (char *)s->scratch + (size_t)worker * window_bytes(s);
     for (int64_t pixel = begin; pixel < end; pixel++) {
-        for (int64_t i = 0; i < a->offset_groups * taps; i++) {
-            int64_t group = i / taps, width = channels / a->offset_groups;
-            corners c;
-            find_corners(s, &g, pixel, pixel * a->offset_groups * taps + i, &c);
-            interpolate(s, &c, (interval){.begin = group * width, .end = (group + 1) * width},
-                        pixel * channels * taps + i % taps, taps);
+        tap_place t = {.image = pixel / window_output_count(&g),
+                       .moved = pixel * a->offset_groups * taps};
+        window_position(&g, pixel % window_output_count(&g), t.position);
+        memset(sampled, 0, window_bytes(s));
+        for (int64_t first = 0; first < channels; first += width) {
+            for (int64_t tap = 0; tap < taps; tap++, t.moved++) {
+                corners c;
+                find_corners(s, &g, &t, &c);
+                interpolate(x, &c, (interval){first, first + width},
+                            element_at(x->type, sampled, tap * channels));
+                for (int i = g.rank - 1; i >= 0 && ++t.tap[i] == g.axes[i].size; i--) {
+                    t.tap[i] = 0;
+                }
+            }
         }
+        transpose_dense(dtype_size(x->type),
+                        element_at(x->type, s->out[0].data, pixel * channels * taps), sampled, taps,
+                        channels);
     }
 }
 
@@ -144,6 +186,7 @@ const op op_deform_sample = {
                               {0}},
     .infer = infer,
     .arrange = arrange,
+    .prepare = prepare,
     .run = run,
     .map_axis = map_axis,
 };

@@ -1,8 +1,10 @@
 #include "ops/nn/pool.h"
 
 #include <math.h>
+#include <string.h>
 
-#include "kernels/pooling.h"
+#include "kernels/locate.h"
+#include "ops/nn/pool_planes.h"
 
 static status check_type(dtype type, bool max) {
     bool byte = type == SPRAT_U8 || type == SPRAT_I8;
@@ -17,6 +19,7 @@ typedef struct pool_plan {
     window_geometry window;
     int64_t strides[MAX_SPATIAL];
     int64_t channels, x_pitch, y_pitch;
+    bool by_planes;
     int64_t list_size; /* each worker lists the taps of a window in its scratch */
 } pool_plan;
 
@@ -61,8 +64,28 @@ static status infer_pool(inference *c) {
     return window_infer(&a->window, c->in[0], NULL, &c->out[0]);
 }
 
+static bool takes_planes(const step *s) {
+    window_geometry g =
+        window_resolve(&((const pool_attrs *)s->attrs)->window, s->in, NULL, s->out);
+    return pool_suits_planes(&g, s->in);
+}
+
+static void arrange_pool(step *s) {
+    if (takes_planes(s)) {
+        view_set_order(s->in, NULL);
+    } else {
+        arrange(s);
+    }
+}
+
 static status prepare_pool(step *s, arena *plan) {
-    return prepare_window(s, &((const pool_attrs *)s->attrs)->window, plan);
+    TRY(prepare_window(s, &((const pool_attrs *)s->attrs)->window, plan));
+    pool_plan *p = s->params;
+    p->by_planes = takes_planes(s);
+    if (p->by_planes) {
+        s->scratch_bytes = pool_planes_worker_bytes(&p->window, s->in->type) * (size_t)s->threads;
+    }
+    return SPRAT_OK;
 }
 
 static void pool_doubles(const pooling_run *r, bool max) {
@@ -104,23 +127,12 @@ static pooling_fn *choose_kernel(dtype type, pool_kind kind) {
     }
 }
 
-static double taps_within_pads(const window_geometry *g, const int64_t *position) {
-    double count = 1;
-    for (int i = 0; i < g->rank; i++) {
-        window_axis padded = g->axes[i];
-        padded.input += padded.pad_before + padded.pad_after;
-        padded.pad_before = 0;
-        count *= (double)window_taps(&padded, position[i]).end;
+static double divisor_of(pool_kind kind, const window_geometry *g, const int64_t *position) {
+    double divisor = 1;
+    for (int i = 0; kind != POOL_MAX && i < g->rank; i++) {
+        divisor *= pool_divisor_along(kind, &g->axes[i], position[i]);
     }
-    return count;
-}
-
-static double divisor_of(pool_kind kind, const window_geometry *g, const int64_t *position,
-                         int64_t taps) {
-    if (taps == 0 || kind == POOL_MAX || kind == POOL_SUM) {
-        return 1;
-    }
-    return kind == POOL_AVERAGE ? (double)taps : taps_within_pads(g, position);
+    return divisor;
 }
 
 static void pool_pixels(void *context, int64_t begin, int64_t end, int worker) {
@@ -145,7 +157,8 @@ static void pool_pixels(void *context, int64_t begin, int64_t end, int worker) {
         };
         r.x_step = r.pixels > 1 ? g->axes[g->rank - 1].stride * p->x_pitch : 0;
         r.taps = window_list(g, position, p->strides, offsets, NULL);
-        r.divisor = divisor_of(kind, g, position, r.taps);
+        r.divisor =
+            kind == POOL_AVERAGE ? (double)max_i64(r.taps, 1) : divisor_of(kind, g, position);
         begin += r.pixels;
         if (r.x_step == r.channels && r.y_step == r.channels) {
             /* One long pixel fills the vectors, however few the channels are. */
@@ -157,7 +170,13 @@ static void pool_pixels(void *context, int64_t begin, int64_t end, int worker) {
 }
 
 static status run_pool(const step *s, const run_context *c) {
-    run_pixels(s, c->pool, pool_pixels);
+    const pool_plan *p = s->params;
+    if (p->by_planes) {
+        pool_planes(s, &p->window, choose_kernel(s->in->type, ((const pool_attrs *)s->attrs)->kind),
+                    c->pool);
+    } else {
+        run_pixels(s, c->pool, pool_pixels);
+    }
     return SPRAT_OK;
 }
 
@@ -179,7 +198,7 @@ const op op_pool = {
     .fields =
         (const field[]){WINDOW_FIELDS(pool_attrs), ENUM_FIELD(pool_attrs, kind, kind_names), {0}},
     .infer = infer_pool,
-    .arrange = arrange,
+    .arrange = arrange_pool,
     .prepare = prepare_pool,
     .run = run_pool,
     .map_axis = map_axis,
@@ -213,6 +232,32 @@ static int64_t first_maximum(const view *x, int64_t start, const int64_t *offset
     return best;
 }
 
+/* For each channel, the first tap that holds its maximum. */
+static void find_maxima(const view *x, int64_t start, const int64_t *offsets, int64_t taps,
+                        int64_t *best) {
+    enum { STAGE = 2048 };
+    int64_t channels = x->shape[1], width = STAGE / taps;
+    if (x->type != SPRAT_F32 || min_i64(channels, width) < 8) {
+        for (int64_t c = 0; c < channels; c++) {
+            best[c] = first_maximum(x, start + c, offsets, taps);
+        }
+        return;
+    }
+    for (int64_t c = 0; c < channels; c += width) {
+        float stage[STAGE];
+        matrix_span m = {.type = SPRAT_F32,
+                         .data = stage,
+                         .rows = taps,
+                         .columns = min_i64(width, channels - c),
+                         .pitch = min_i64(width, channels)};
+        for (int64_t t = 0; t < taps; t++) {
+            memcpy(stage + t * m.pitch, (const float *)x->data + start + offsets[t] + c,
+                   (size_t)m.columns * sizeof(float));
+        }
+        KERNELS(locate_kernels)->in_columns(best + c, &m, false, false);
+    }
+}
+
 static int64_t column_major_index(const window_geometry *g, int64_t pixel) {
     int64_t index = 0;
     for (int i = g->rank - 1; i >= 0; i--) {
@@ -235,14 +280,15 @@ static void argmax_pixels(void *context, int64_t begin, int64_t end, int worker)
         window_position(g, pixel % outputs, position);
         int64_t taps = window_list(g, position, p->strides, offsets, NULL);
         int64_t *y = (int64_t *)s->out[0].data + pixel * p->y_pitch;
+        if (taps > 0) {
+            find_maxima(s->in, image * inputs * p->x_pitch, offsets, taps, y);
+        }
+        for (int64_t t = 0; t < taps; t++) {
+            int64_t at = offsets[t] / p->x_pitch;
+            offsets[t] = column_major ? column_major_index(g, at) : at;
+        }
         for (int64_t c = 0; c < p->channels; c++) {
-            y[c] = -1;
-            if (taps > 0) {
-                int64_t start = image * inputs * p->x_pitch + c;
-                int64_t at = offsets[first_maximum(&s->in[0], start, offsets, taps)] / p->x_pitch;
-                y[c] = (image * p->channels + c) * inputs +
-                       (column_major ? column_major_index(g, at) : at);
-            }
+            y[c] = taps > 0 ? (image * p->channels + c) * inputs + offsets[y[c]] : -1;
         }
     }
 }

@@ -126,6 +126,8 @@ static bool find_neighbours(const bin_side *side, int64_t sample, neighbours *fo
     return true;
 }
 
+enum { FEW_CHANNELS = 4 }; /* too few to repay a call of a kernel */
+
 /* The channels of one output pixel, and the image that they come from. */
 typedef struct bin {
     dtype type;
@@ -149,6 +151,15 @@ static inline void store(dtype type, void *data, int64_t i, double x) {
 
 static void take_pixel(bin *b, int64_t y, int64_t x, double weight, bool maximum) {
     int64_t first = (y * b->width + x) * b->channels;
+    if (b->type == SPRAT_F32 && maximum && b->started) {
+        const float *from = (const float *)b->image + first;
+        float *to = b->result;
+        for (int64_t c = 0; c < b->channels; c++) {
+            float given = (float)(weight * from[c]);
+            to[c] = given > to[c] ? given : to[c];
+        }
+        return;
+    }
     for (int64_t c = 0; c < b->channels; c++) {
         double old = load(b->type, b->result, c);
         double given = weight * load(b->type, b->image, first + c);
@@ -175,6 +186,13 @@ static void take_sample(bin *b, const neighbours *y, const neighbours *x, double
         corners[k] = (const float *)b->image +
                      (y->pixels[k / 2] * b->width + x->pixels[k % 2]) * b->channels;
         weights[k] = (float)(share * y->weights[k / 2] * x->weights[k % 2]);
+    }
+    if (b->channels <= FEW_CHANNELS) {
+        for (int64_t c = 0; c < b->channels; c++) {
+            ((float *)b->result)[c] += (weights[0] * corners[0][c] + weights[1] * corners[1][c]) +
+                                       (weights[2] * corners[2][c] + weights[3] * corners[3][c]);
+        }
+        return;
     }
     KERNELS(sampling_kernels)->add_corners(b->result, corners, weights, b->channels);
 }
@@ -208,34 +226,41 @@ static void pool_pixels(bin *b, const bin_side *down, const bin_side *across) {
 
 /* The items are the rows of bins of each region. */
 static void pool_rows(void *context, int64_t begin, int64_t end, int worker) {
+    enum { KEPT_SIDES = 32 };
     (void)worker;
     const step *s = context;
     const roi_pool_attrs *attrs = s->attrs;
     const view *x = &s->in[INPUT_X];
     const view *images = &s->in[INPUT_IMAGES];
     size_t pixel_bytes = (size_t)x->shape[1] * dtype_size(x->type);
+    bin_side kept[KEPT_SIDES]; /* the rows of a region share them */
     for (int64_t row = begin; row < end; row++) {
+        bool is_new = row == begin || row % attrs->height == 0;
         int64_t region = row / attrs->height;
         int64_t pixels_before =
             element_i64(images->type, images->data, region) * view_span(x, 2, 4);
         bin_side down = side_of(s, region, 1, row % attrs->height);
         for (int64_t column = 0; column < attrs->width; column++) {
-            bin_side across = side_of(s, region, 0, column);
+            bin_side *across = &kept[column % KEPT_SIDES];
+            if (is_new || attrs->width > KEPT_SIDES) {
+                *across = side_of(s, region, 0, column);
+            }
             bin b = {.type = x->type,
                      .channels = x->shape[1],
                      .width = x->shape[3],
                      .image = (const char *)x->data + (size_t)pixels_before * pixel_bytes,
                      .result = (char *)s->out[0].data +
                                (size_t)(row * attrs->width + column) * pixel_bytes};
-            double taps = (double)(down.end - down.begin) * (double)(across.end - across.begin);
-            if (watch_stops((int64_t)fmin(fabs(taps) * (double)(b.channels + 16), 1e18))) {
+            double taps = (double)(down.end - down.begin) * (double)(across->end - across->begin);
+            double work = fabs(taps) * (double)(b.channels + 16);
+            if (watch_stops((int64_t)(work < 1e18 ? work : 1e18))) {
                 return;
             }
             memset(b.result, 0, pixel_bytes);
             if (attrs->kind == ROI_PIXEL_MAX) {
-                pool_pixels(&b, &down, &across);
+                pool_pixels(&b, &down, across);
             } else {
-                pool_samples(&b, &down, &across, attrs->kind == ROI_ALIGN_MAX);
+                pool_samples(&b, &down, across, attrs->kind == ROI_ALIGN_MAX);
             }
         }
     }

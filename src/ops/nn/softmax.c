@@ -30,20 +30,17 @@ typedef struct softmax_job {
 static void softmax_rows_f64(double *to, const double *from, int64_t rows, int64_t length,
                              bool log) {
     const norm_f64_kernels *k = KERNELS(norm_f64_kernels);
+    matrix_span m = {
+        .type = SPRAT_F64, .data = from, .rows = rows, .columns = length, .pitch = length};
     if (length > SHORT_LINE) {
-        k->softmax(to,
-                   &(matrix_span){.data = from, .rows = rows, .columns = length, .pitch = length},
-                   true, log);
+        k->softmax(to, &m, true, log);
         return;
     }
     for (int64_t r = 0; r < rows; r += COLUMN_STAGE) {
-        double turned[SHORT_LINE * COLUMN_STAGE];
-        int64_t count = min_i64(COLUMN_STAGE, rows - r);
-        transpose_dense(sizeof(double), turned, from + r * length, count, length);
-        k->softmax(turned,
-                   &(matrix_span){.data = turned, .rows = length, .columns = count, .pitch = count},
-                   false, log);
-        transpose_dense(sizeof(double), to + r * length, turned, length, count);
+        column_stage room;
+        matrix_span columns = rows_as_columns(&room, &m, r);
+        k->softmax((double *)&room, &columns, false, log);
+        transpose_dense(sizeof(double), to + r * length, &room, length, columns.columns);
     }
 }
 

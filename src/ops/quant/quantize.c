@@ -149,9 +149,26 @@ static void convert_run(const coding *c, int64_t begin, int64_t end, int64_t sca
     }
 }
 
+/* Bytes whose scales run along the last axis, again and again. */
+static void decode_columns(const coding *c, int64_t begin, int64_t end) {
+    const view *zeros = &c->s->in[QUANTIZE_ZERO];
+    const float *scales = c->s->in[QUANTIZE_SCALE].data;
+    const uint8_t *codes = c->s->in[0].data, *zero = zeros->type == SPRAT_NONE ? NULL : zeros->data;
+    float *out = c->s->out[0].data;
+    const int sign = (int)c->sign;
+    for (int64_t i = begin, size = c->size, at = begin % size; i < end;
+         i++, at = at + 1 < size ? at + 1 : 0) {
+        out[i] = (float)((codes[i] ^ sign) - ((zero ? zero[at] : 0) ^ sign)) * scales[at];
+    }
+}
+
 static void convert_range(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     const coding *c = context;
+    if (!c->encodes && c->highest <= UINT8_MAX && c->inner == 1 && c->block == 0) {
+        decode_columns(c, begin, end);
+        return;
+    }
     while (begin < end) {
         int64_t within = begin % c->inner, row = begin / c->inner, position = row % c->size;
         int64_t count = c->inner - within, scale = position, scale_step = 0;

@@ -5,6 +5,10 @@
 #include "ops/math/elementwise.h"
 #include "ops/shape/shape.h"
 
+#include "kernels/cast.h"
+#include "kernels/index.h"
+#include "ops/math/arithmetic.h"
+
 static status check_operands(const inference *c) {
     dtype type = c->in[0]->type;
     if (type != SPRAT_I16 && type != SPRAT_I32 && type != SPRAT_I64 && type != SPRAT_F32 &&
@@ -88,41 +92,24 @@ static status range_infer(inference *c) {
     return SPRAT_OK;
 }
 
-static void fill_floats(const step *s) {
-    const view *y = &s->out[0];
-    double start = element_f64(y->type, s->in[0].data, 0);
-    double stride = element_f64(y->type, s->in[2].data, 0);
-    for (int64_t i = 0; i < y->shape[0]; i++) {
-        double number = start + (double)i * stride;
-        if (y->type == SPRAT_F32) {
-            ((float *)y->data)[i] = (float)number;
-        } else {
-            ((double *)y->data)[i] = number;
-        }
-    }
-}
-
-static void fill_integers(const step *s) {
-    const view *y = &s->out[0];
-    uint64_t number = (uint64_t)element_i64(y->type, s->in[0].data, 0);
-    uint64_t stride = (uint64_t)element_i64(y->type, s->in[2].data, 0);
-    for (int64_t i = 0; i < y->shape[0]; i++, number += stride) {
-        if (y->type == SPRAT_I64) {
-            ((uint64_t *)y->data)[i] = number;
-        } else if (y->type == SPRAT_I32) {
-            ((uint32_t *)y->data)[i] = (uint32_t)number;
-        } else {
-            ((uint16_t *)y->data)[i] = (uint16_t)number;
-        }
-    }
-}
-
 static status range_run(const step *s, const run_context *c) {
     (void)c;
-    if (dtype_is_float(s->out[0].type)) {
-        fill_floats(s);
-    } else {
-        fill_integers(s);
+    const index_kernels *k = KERNELS(index_kernels);
+    const view *y = &s->out[0];
+    const void *start = s->in[0].data, *stride = s->in[2].data;
+    dtype wide = dtype_is_float(y->type) ? SPRAT_F64 : SPRAT_I64;
+    for (int64_t first = 0; first < y->shape[0]; first += STAGE_ELEMENTS) {
+        int count = (int)min_i64(STAGE_ELEMENTS, y->shape[0] - first);
+        stage room;
+        void *to = element_at(y->type, y->data, first), *numbers = y->type == wide ? to : &room;
+        if (wide == SPRAT_F64) {
+            k->count_doubles(numbers, element_f64(y->type, start, 0),
+                             element_f64(y->type, stride, 0), first, count);
+        } else {
+            k->count_integers(numbers, (uint64_t)element_i64(y->type, start, 0),
+                              (uint64_t)element_i64(y->type, stride, 0), first, count);
+        }
+        cast_row(y->type, to, wide, numbers, y->type == wide ? 0 : count);
     }
     return SPRAT_OK;
 }

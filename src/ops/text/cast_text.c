@@ -11,26 +11,28 @@
 
 #include "base/os/locale.h"
 #include "ops/math/arithmetic.h"
+#include "tensor/tensor.h"
 
 enum { NUMBER_TEXT = 40 };
 
 /* `decimals` of the digits follow the point. Several times faster than snprintf. */
 static int format_digits(char *out, bool negative, uint64_t digits, int decimals) {
-    char reversed[NUMBER_TEXT], *start = reversed + sizeof reversed;
     for (; decimals > 0 && digits % 10 == 0; decimals--) {
         digits /= 10;
     }
-    for (int place = 0; digits > 0 || place <= decimals; place++, digits /= 10) {
+    int places = 1;
+    for (uint64_t rest = digits; rest >= 10 || places <= decimals; rest /= 10) {
+        places++;
+    }
+    int size = negative + places + (decimals > 0);
+    *out = '-';
+    char *at = out + size;
+    for (int place = 0; place < places; place++, digits /= 10) {
         if (place == decimals && place > 0) {
-            *--start = '.';
+            *--at = '.';
         }
-        *--start = (char)('0' + digits % 10);
+        *--at = (char)('0' + digits % 10);
     }
-    if (negative) {
-        *--start = '-';
-    }
-    int size = (int)(reversed + sizeof reversed - start);
-    memcpy(out, start, (size_t)size);
     return size;
 }
 
@@ -63,16 +65,13 @@ static int format_float(char *out, double x, bool wide) {
     }
 }
 
-static int format_number(char *out, dtype type, const void *element) {
+static int format_number(char *out, dtype type, const stage *wide, int64_t i) {
     if (dtype_is_float(type)) {
-        double x;
-        cast_row(SPRAT_F64, &x, type, element, 1);
-        return format_float(out, x, type == SPRAT_F64);
+        return format_float(out, wide->f64[i], type == SPRAT_F64);
     }
-    int64_t x;
-    cast_row(SPRAT_I64, &x, type, element, 1);
-    bool negative = x < 0 && type != SPRAT_U64;
-    return format_digits(out, negative, negative ? 0 - (uint64_t)x : (uint64_t)x, 0);
+    uint64_t x = (uint64_t)wide->i64[i];
+    bool negative = wide->i64[i] < 0 && type != SPRAT_U64;
+    return format_digits(out, negative, negative ? 0 - x : x, 0);
 }
 
 status cast_to_text(sprat_string *to, dtype type, const void *from, int64_t count, arena *heap) {
@@ -81,11 +80,17 @@ status cast_to_text(sprat_string *to, dtype type, const void *from, int64_t coun
         return fail_memory();
     }
     status result = SPRAT_OK;
-    for (int64_t i = 0; i < count && result == SPRAT_OK; i++) {
-        char digits[NUMBER_TEXT];
-        size_t size = (size_t)format_number(digits, type, element_at(type, from, i));
-        to[i] = (sprat_string){arena_text(heap, digits, size), size};
-        result = to[i].data ? SPRAT_OK : fail_memory();
+    for (int64_t first = 0; first < count && result == SPRAT_OK; first += STAGE_ELEMENTS) {
+        int64_t part = min_i64(STAGE_ELEMENTS, count - first);
+        char digits[STAGE_ELEMENTS][NUMBER_TEXT];
+        stage wide;
+        cast_row(dtype_is_float(type) ? SPRAT_F64 : SPRAT_I64, &wide, type,
+                 element_at(type, from, first), part);
+        for (int64_t i = 0; i < part; i++) {
+            to[first + i] =
+                (sprat_string){digits[i], (size_t)format_number(digits[i], type, &wide, i)};
+        }
+        result = elements_rehome(SPRAT_STRING, to + first, part, heap);
     }
     locale_leave(previous);
     return result;

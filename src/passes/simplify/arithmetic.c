@@ -98,6 +98,10 @@ static value *emit_with_scalar(builder *b, binary_kind kind, value *x, double nu
     if (kind == BINARY_POW && on_right) {
         return emit_small_power(b, x, number);
     }
+    bool is_bound = kind == BINARY_MIN || kind == BINARY_MAX;
+    if (x->fact.type == SPRAT_F64 && is_bound && (float)number == number) {
+        return emit_bound(b, kind, x, (float)number);
+    }
     if (x->fact.type != SPRAT_F32 || isnan(number)) {
         return NULL;
     }

@@ -30,6 +30,7 @@ void ISA_NAME(f32_pack_rows)(float *to, const gemm_weights *from);
 void ISA_NAME(f32_fill)(const gemm_b *b, int64_t row, int64_t column, const gemm_weights *part);
 void ISA_NAME(f32_multiply)(const tile *t, int rows, int vectors);
 void ISA_NAME(f32_finish)(const gemm_epilogue *e, const gemm_sums *sums);
+void ISA_NAME(f64_finish)(const gemm_epilogue *e, const gemm_sums *sums);
 void ISA_NAME(f32_dots)(float *sums, const float *x, const float *rows, int64_t pitch,
                         int64_t count, int64_t depth);
 

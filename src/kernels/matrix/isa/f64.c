@@ -1,4 +1,5 @@
 /* The format "f64": plain doubles. */
+#include "kernels/copy.h"
 #include "kernels/isa/unary_f64.h"
 #include "kernels/matrix/isa/f32.h"
 
@@ -34,47 +35,49 @@ static const tile_kernel *kernel(const gemm *g, int64_t column) {
     return &plain;
 }
 
-static void finish_row(const gemm_epilogue *e, double *restrict x, const double *residual,
-                       int64_t columns) {
-    const double *gains = e->gains, *bias = e->bias;
-    double scale = e->scale == 0 ? 1 : e->scale;
-    for (int64_t c = 0; gemm_epilogue_scales(e) && c < columns; c++) {
-        x[c] *= gains ? gains[e->one_gain ? 0 : c] * scale : scale;
-    }
-    for (int64_t c = 0; bias && c < columns; c++) {
-        x[c] += bias[c];
-    }
-    for (int64_t c = 0; residual && !e->residual_last && c < columns; c++) {
-        x[c] += residual[c];
-    }
-    if (e->activation.kind != UNARY_IDENTITY) {
-        ISA_NAME(unary_f64)(&e->activation, x, x, columns);
-    }
-    for (int64_t c = 0; residual && e->residual_last && c < columns; c++) {
-        x[c] += residual[c];
+/* sums * gain + bias + residual. */
+static void finish_linear(const gemm_epilogue *e, const gemm_sums *sums, bool adds_residual) {
+    const gemm_sums s = *sums;
+    const double *gains = e->gains, *residual = adds_residual ? e->residual : NULL;
+    vd scale = vd_splat(e->scale == 0 ? 1 : e->scale);
+    for (int64_t c = 0; c < s.columns; c += DOUBLES) {
+        int64_t n = min_i64(DOUBLES, s.columns - c);
+        vd gain = !gains ? scale : e->one_gain ? *gains * scale : vd_load_n(gains + c, n) * scale;
+        vd bias = e->bias ? vd_load_n((const double *)e->bias + c, n) : vd_splat(-0.0);
+        for (int64_t r = 0; r < s.rows; r++) {
+            vd x = vd_load_n((const double *)s.data + r * s.pitch + c, n) * gain + bias;
+            x = residual ? x + vd_load_n(residual + r * e->residual_pitch + c, n) : x;
+            vd_store_n((double *)s.out + r * s.out_pitch + c, x, n);
+        }
     }
 }
 
-static void finish(const gemm_epilogue *e, const gemm_sums *sums) {
+void ISA_NAME(f64_finish)(const gemm_epilogue *e, const gemm_sums *sums) {
+    if (e->activation.kind == UNARY_IDENTITY) {
+        finish_linear(e, sums, true);
+        return;
+    }
+    gemm_sums in_place = *sums;
+    in_place.out = sums->data;
+    in_place.out_pitch = sums->pitch;
+    finish_linear(e, &in_place, !e->residual_last);
     for (int64_t r = 0; r < sums->rows; r++) {
         double *row = (double *)sums->data + r * sums->pitch;
-        const double *residual = e->residual;
-        finish_row(e, row, residual ? residual + r * e->residual_pitch : NULL, sums->columns);
-        memmove((double *)sums->out + r * sums->out_pitch, row,
-                (size_t)sums->columns * sizeof(double));
+        ISA_NAME(unary_f64)(&e->activation, row, row, sums->columns);
     }
+    gemm_epilogue rest = {.residual = e->residual, .residual_pitch = e->residual_pitch};
+    finish_linear(&rest, sums, e->residual_last);
 }
 
 static void fill(const gemm_b *b, int64_t row, int64_t column, const gemm_weights *part) {
     int64_t pitch = round_up(part->columns, DOUBLES);
     double *to = (double *)panel_data(b, column) + row * pitch;
-    const double *from = part->data;
-    for (int64_t k = 0; k < part->depth; k++, to += pitch, from += part->row_stride) {
-        vf_store(to + pitch - DOUBLES, vf_zero());
-        for (int64_t c = 0; c < part->columns; c++) {
-            to[c] = from[c * part->column_stride];
-        }
+    for (int64_t k = 0; k < part->depth && part->columns < pitch; k++) {
+        vf_store(to + (k + 1) * pitch - DOUBLES, vf_zero());
     }
+    copy_strided(sizeof(double), 2, (int64_t[]){part->depth, part->columns}, to,
+                 (int64_t[]){pitch, 1}, part->data,
+                 (int64_t[]){part->row_stride, part->column_stride}, NULL);
 }
 
 static bool suits(const gemm_request *r) {
@@ -92,5 +95,5 @@ const weight_format ISA_NAME(f64_format) = {
     .suits = suits,
     .fill = fill,
     .kernel = kernel,
-    .finish = finish,
+    .finish = ISA_NAME(f64_finish),
 };

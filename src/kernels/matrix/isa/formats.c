@@ -2,19 +2,22 @@
 #include "kernels/matrix/isa/f32.h"
 #include "kernels/matrix/isa/integers.h"
 
-#define FORMATS(ROW) \
-    ROW(bf16)        \
-    ROW(f16)         \
-    ROW(columns)     \
-    ROW(rows)        \
-    ROW(paired16)    \
-    ROW(int16)       \
-    ROW(paired)      \
-    ROW(f32)         \
-    ROW(f64)         \
-    ROW(blocks)      \
-    ROW(paired7)     \
-    ROW(rotated)     \
+#define FORMATS(ROW)  \
+    ROW(bf16)         \
+    ROW(f16)          \
+    ROW(columns)      \
+    ROW(columns_f64)  \
+    ROW(rows)         \
+    ROW(streamed)     \
+    ROW(streamed_f64) \
+    ROW(paired16)     \
+    ROW(int16)        \
+    ROW(paired)       \
+    ROW(f32)          \
+    ROW(f64)          \
+    ROW(blocks)       \
+    ROW(paired7)      \
+    ROW(rotated)      \
     ROW(int8)
 
 #define DECLARE(name) extern const weight_format ISA_NAME(name##_format);

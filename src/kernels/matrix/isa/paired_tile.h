@@ -129,6 +129,6 @@ static void start_paired_block(tile *t) {
     t->first_step = offset_in_row(t->band, t->first_step);
 }
 
-#define PAIRED_TILE \
-    .most_rows = {0, MOST_ROWS(1, 0), MOST_ROWS(2, 0), MOST_ROWS(3, 0)}, .multiply = multiply_paired
+#define PAIRED_ROWS .most_rows = {0, MOST_ROWS(1, 0), MOST_ROWS(2, 0), MOST_ROWS(3, 0)}
+#define PAIRED_TILE PAIRED_ROWS, .multiply = multiply_paired
 #define ON_ROWS_IN_BLOCKS .needs_l1 = true, .start_block = start_paired_block
