@@ -19,6 +19,9 @@ typedef struct index_kernels {
     bool (*resolve64)(int64_t *positions, const int64_t *indices, int64_t count, int64_t size);
     /* positions[i] = positions[i] * scale + base + i * stride */
     void (*offset)(int64_t *positions, int64_t count, int64_t scale, int64_t base, int64_t stride);
+    /* Adds row i of `from` to row positions[i] of `to`, in that order. */
+    void (*add_rows)(float *to, const float *from, const int64_t *positions, int64_t count,
+                     int64_t length);
     /* to[i] = start + (first + i) * stride. Integers wrap. */
     void (*count_integers)(uint64_t *to, uint64_t start, uint64_t stride, int64_t first, int count);
     void (*count_doubles)(double *to, double start, double stride, int64_t first, int count);

@@ -18,6 +18,6 @@ typedef void pooling_fn(const pooling_run *r);
 
 /* The maximum of no taps is the type's lowest value, and a NaN wins. */
 typedef struct pooling_kernels {
-    pooling_fn *max_f32, *sum_f32, *max_u8, *max_i8;
+    pooling_fn *max_f32, *sum_f32, *max_f64, *sum_f64, *max_u8, *max_i8;
 } pooling_kernels;
 DECLARE_KERNELS(pooling_kernels);

@@ -23,7 +23,7 @@ bool matmul_is_narrow(const matmul_plan *p, const step *s) {
 
 /* Whole tiles of the kernel. */
 static int64_t chunk_rows(const matmul_plan *p, dtype type) {
-    int64_t tile = 8 * (int64_t)CACHE_LINE / number_size(type);
+    int64_t tile = (p->columns == 1 ? 8 : 4) * (int64_t)CACHE_LINE / number_size(type);
     return max_i64(CHUNK_BYTES / ((p->depth + p->columns) * number_size(type) * tile), 1) * tile;
 }
 

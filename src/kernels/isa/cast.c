@@ -1,6 +1,6 @@
 /* Plain loops, which the compiler vectorises for each instruction set. */
 #include "kernels/cast.h"
-#include "kernels/isa/vec.h"
+#include "kernels/isa/vec_typed.h"
 #include "kernels/saturate.h"
 
 /* Sets each element of `to` to an expression of `x`, the matching element of `from`. */
@@ -15,9 +15,35 @@ ALWAYS_INLINE int32_t sign_extend(int32_t x, int bits) {
     return (x ^ sign) - sign;
 }
 
-ALWAYS_INLINE int32_t saturate_i32(float x) {
-    int32_t inside = (int32_t)(fabsf(x) < 0x1p31F ? x : 0);
-    return x >= 0x1p31F ? INT32_MAX : x <= -0x1p31F ? INT32_MIN : inside;
+ALWAYS_INLINE vi saturate_i32(vf x) {
+    vi large = vf_abs(x) >= 0x1p31F, fits = vf_abs(x) < 0x1p31F;
+    vi bound = ((vi)x >> 31) ^ INT32_MAX;
+    return vi_from_float((vf)(fits & (vi)x)) | (large & bound);
+}
+
+/* To integers of up to four bytes. */
+ALWAYS_INLINE void truncate_floats(int64_t size, int32_t mask, char *to, const float *from,
+                                   int64_t count) {
+    typedef uint16_t lane_halves __attribute__((vector_size(sizeof(vf) / 2)));
+    int64_t i = 0;
+    for (; size != 2 && i + LANES <= count; i += LANES) {
+        vi x = saturate_i32(vf_load(from + i));
+        if (size == 1) {
+            vi_store_bytes(to + i, x & mask, LANES);
+        } else {
+            vf_store(to + i * size, (vf)x);
+        }
+    }
+    for (; i < count; i += LANES) {
+        int64_t n = min_i64(LANES, count - i);
+        vi x = saturate_i32(vf_load_n(from + i, n));
+        lane_halves halves = __builtin_convertvector(x, lane_halves);
+        if (size == 1) {
+            vi_store_bytes(to + i, x & mask, n);
+        } else {
+            memcpy(to + i * size, size == 2 ? (void *)&halves : &x, (size_t)(n * size));
+        }
+    }
 }
 
 ALWAYS_INLINE uint16_t round_to_bf16(float x) {
@@ -36,6 +62,11 @@ ALWAYS_INLINE float widen_bf16(uint16_t code) {
 
 static void widen_f16(float *to, const uint16_t *from, int64_t count) {
     int64_t i = 0;
+#if defined(SPRAT_AVX512)
+    for (; i + LANES <= count; i += LANES) {
+        vf_store(to + i, _mm512_cvtph_ps(_mm256_loadu_si256((const void *)(from + i))));
+    }
+#endif
 #if defined(SPRAT_AVX512) || defined(SPRAT_AVX2)
     for (; i + 8 <= count; i += 8) {
         _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(from + i))));
@@ -52,6 +83,12 @@ static void widen_f16(float *to, const uint16_t *from, int64_t count) {
 
 static void narrow_f16(uint16_t *to, const float *from, int64_t count) {
     int64_t i = 0;
+#if defined(SPRAT_AVX512)
+    for (; i + LANES <= count; i += LANES) {
+        _mm256_storeu_si256((void *)(to + i),
+                            _mm512_cvtps_ph(vf_load(from + i), _MM_FROUND_TO_NEAREST_INT));
+    }
+#endif
 #if defined(SPRAT_AVX512) || defined(SPRAT_AVX2)
     for (; i + 8 <= count; i += 8) {
         _mm_storeu_si128((void *)(to + i),
@@ -148,14 +185,14 @@ static void from_f32(sprat_dtype type, void *restrict to, const float *restrict 
     case SPRAT_I4:
     case SPRAT_U8:
     case SPRAT_I8:
-        CONVERT(uint8_t, float, saturate_i32(x) & mask);
+        truncate_floats(1, mask, to, from, count);
         break;
     case SPRAT_U16:
     case SPRAT_I16:
-        CONVERT(uint16_t, float, saturate_i32(x));
+        truncate_floats(2, 0, to, from, count);
         break;
     case SPRAT_I32:
-        CONVERT(int32_t, float, saturate_i32(x));
+        truncate_floats(4, 0, to, from, count);
         break;
     case SPRAT_U32:
         CONVERT(uint32_t, float, saturate_i64(x));
@@ -237,15 +274,24 @@ static void to_f64(double *restrict to, sprat_dtype type, const void *restrict f
     }
 }
 
-ALWAYS_INLINE int32_t saturate_wide_i32(double x) {
-    double above = x > INT32_MIN ? x : INT32_MIN, inside = above < INT32_MAX ? above : INT32_MAX;
-    return (int32_t)(isnan(x) ? 0 : inside);
+static void truncate_to_i32(int32_t *to, const double *from, int64_t count) {
+    for (int64_t i = 0; i < count; i += DOUBLES) {
+        int64_t n = min_i64(DOUBLES, count - i);
+        vd x = n == DOUBLES ? vd_load(from + i) : vd_load_n(from + i, n);
+        x = vd_select(vd_is_nan(x), vd_splat(0), vd_clamp(x, INT32_MIN, INT32_MAX));
+        vi_half integers = __builtin_convertvector(x, vi_half);
+        if (n == DOUBLES) {
+            memcpy(to + i, &integers, sizeof integers);
+        } else {
+            memcpy(to + i, &integers, (size_t)n * sizeof *to);
+        }
+    }
 }
 
 static void from_f64(sprat_dtype type, void *restrict to, const double *restrict from,
                      int64_t count) {
     if (type == SPRAT_I32) {
-        CONVERT(int32_t, double, saturate_wide_i32(x));
+        truncate_to_i32(to, from, count);
     } else if (type == SPRAT_I64) {
         CONVERT(int64_t, double, saturate_i64(x));
     } else {

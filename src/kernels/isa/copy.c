@@ -74,6 +74,8 @@ static void transpose32(void *to, int64_t to_pitch, const void *from, int64_t fr
             const float *tile_from = (const float *)from + r * from_pitch + c;
             if (r + LANES <= rows && c + LANES <= columns) {
                 transpose_tile(tile_to, to_pitch, tile_from, from_pitch, LANES, LANES);
+            } else if (r + LANES <= rows) {
+                transpose_tile(tile_to, to_pitch, tile_from, from_pitch, LANES, columns - c);
             } else {
                 transpose_tile(tile_to, to_pitch, tile_from, from_pitch, min_i64(LANES, rows - r),
                                min_i64(LANES, columns - c));
@@ -86,7 +88,7 @@ ALWAYS_INLINE void transpose_wide_tile(double *to, int64_t to_pitch, const doubl
                                        int64_t from_pitch, int64_t rows, int64_t columns) {
     vd tile[DOUBLES];
     UNROLL for (int r = 0; r < DOUBLES; r++) {
-        tile[r] = vd_load_n(from + min_i64(r, rows - 1) * from_pitch, columns);
+        tile[r] = r < rows ? vd_load_n(from + r * from_pitch, columns) : vd_splat(0);
     }
     vd_transpose(tile);
     UNROLL for (int c = 0; c < DOUBLES; c++) {
@@ -104,6 +106,8 @@ static void transpose64(void *to, int64_t to_pitch, const void *from, int64_t fr
             const double *tile_from = (const double *)from + r * from_pitch + c;
             if (r + DOUBLES <= rows && c + DOUBLES <= columns) {
                 transpose_wide_tile(tile_to, to_pitch, tile_from, from_pitch, DOUBLES, DOUBLES);
+            } else if (r + DOUBLES <= rows) {
+                transpose_wide_tile(tile_to, to_pitch, tile_from, from_pitch, DOUBLES, columns - c);
             } else {
                 transpose_wide_tile(tile_to, to_pitch, tile_from, from_pitch,
                                     min_i64(DOUBLES, rows - r), min_i64(DOUBLES, columns - c));

@@ -32,6 +32,21 @@ static void offset(int64_t *positions, int64_t count, int64_t scale, int64_t bas
     }
 }
 
+static void add_rows(float *to, const float *from, const int64_t *positions, int64_t count,
+                     int64_t length) {
+    int64_t tail = length % LANES, whole = length - tail;
+    for (int64_t i = 0; i < count; i++, from += length) {
+        float *row = to + positions[i] * length;
+        for (int64_t c = 0; c < whole; c += LANES) {
+            vf_store(row + c, vf_load(row + c) + vf_load(from + c));
+        }
+        if (tail > 0) {
+            vf_store_n(row + whole, vf_load_n(row + whole, tail) + vf_load_n(from + whole, tail),
+                       tail);
+        }
+    }
+}
+
 static void count_integers(uint64_t *to, uint64_t start, uint64_t stride, int64_t first,
                            int count) {
     start += (uint64_t)first * stride;
@@ -50,6 +65,7 @@ const index_kernels ISA_NAME(index_kernels) = {
     .resolve32 = resolve32,
     .resolve64 = resolve64,
     .offset = offset,
+    .add_rows = add_rows,
     .count_integers = count_integers,
     .count_doubles = count_doubles,
 };

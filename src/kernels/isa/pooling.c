@@ -1,74 +1,83 @@
 #include "kernels/pooling.h"
 
-#include <math.h>
-
-#include "kernels/isa/vec.h"
+#include "kernels/isa/streaming.h"
+#include "kernels/isa/vec_typed.h"
 
 enum { BLOCK = 4, BYTE_LANES = LANES * 4 };
 
-typedef uint8_t vb __attribute__((vector_size(BYTE_LANES)));
-
-/* `vectors` vectors of one output, each with `lanes` channels. */
-ALWAYS_INLINE void pool_vectors(const pooling_run *r, float *y, const float *x, int vectors,
-                                int64_t lanes, bool max) {
-    vf total[BLOCK] = {0};
-#pragma GCC unroll 4
-    for (int v = 0; v < vectors; v++) {
-        total[v] = vf_splat(max ? -INFINITY : 0.0F);
+/* `vectors` vectors of one output, the last of them with `last_words`. */
+ALWAYS_INLINE void pool_vectors(sprat_dtype type, bool max, const pooling_run *r, float *y,
+                                const float *x, int vectors, int64_t last_words) {
+    vf total[BLOCK];
+    UNROLL for (int v = 0; v < vectors; v++) {
+        total[v] = !max                ? vf_zero()
+                   : type == SPRAT_F32 ? vf_splat(-INFINITY)
+                                       : (vf)vd_splat(-INFINITY);
     }
     for (int64_t t = 0; t < r->taps; t++) {
-        const float *tap = x + r->offsets[t];
-#pragma GCC unroll 4
-        for (int v = 0; v < vectors; v++) {
-            vf item = lanes == LANES ? vf_load(tap + v * LANES) : vf_load_n(tap, lanes);
-            total[v] =
-                max ? vf_select(item == item, vf_max(item, total[v]), item) : total[v] + item;
+        const float *tap = x + r->offsets[t] * (number_size(type) / 4);
+        UNROLL for (int64_t v = 0; v < vectors; v++) {
+            vf item = vf_load_n(tap + v * LANES, v + 1 < vectors ? LANES : last_words);
+            total[v] = typed_combine(max ? BINARY_MAX : BINARY_ADD, type, item, total[v]);
         }
     }
-    float divisor = (float)r->divisor;
-#pragma GCC unroll 4
-    for (int v = 0; v < vectors; v++) {
-        vf_store_n(y + v * LANES, max || divisor == 1 ? total[v] : total[v] / divisor, lanes);
+    if (!max && r->divisor != 1) {
+        vf divisor = type == SPRAT_F32 ? vf_splat((float)r->divisor) : (vf)vd_splat(r->divisor);
+        UNROLL for (int v = 0; v < vectors; v++) {
+            total[v] = typed_combine(BINARY_DIV, type, total[v], divisor);
+        }
+    }
+    UNROLL for (int64_t v = 0; v < vectors; v++) {
+        vf_store_n(y + v * LANES, total[v], v + 1 < vectors ? LANES : last_words);
     }
 }
 
-ALWAYS_INLINE void pool_floats(const pooling_run *run, bool max) {
+/* Positions count words of four bytes, so that one loop serves both types. */
+ALWAYS_INLINE void pool_floats(sprat_dtype type, bool max, const pooling_run *run) {
     const pooling_run r = *run;
+    const int64_t size = number_size(type) / 4, words = r.channels * size,
+                  block = (int64_t)BLOCK * LANES;
     for (int64_t p = 0; p < r.pixels; p++) {
-        float *y = (float *)r.y + p * r.y_step;
-        const float *x = (const float *)r.x + p * r.x_step;
+        float *y = (float *)r.y + p * r.y_step * size;
+        const float *x = (const float *)r.x + p * r.x_step * size;
         int64_t c = 0;
-        for (; c + BLOCK * LANES <= r.channels; c += BLOCK * LANES) {
-            pool_vectors(&r, y + c, x + c, BLOCK, LANES, max);
+        for (; c + block <= words; c += block) {
+            pool_vectors(type, max, &r, y + c, x + c, BLOCK, LANES);
         }
-        if (c > 0 && r.channels - c > LANES) { /* it overlaps the block before */
-            c = r.channels - BLOCK * LANES;
-            pool_vectors(&r, y + c, x + c, BLOCK, LANES, max);
-            continue;
+        for (; type == SPRAT_F32 && words - c > LANES; c += (int64_t)2 * LANES) {
+            pool_vectors(type, max, &r, y + c, x + c, 2, min_i64(LANES, words - c - LANES));
         }
-        for (; c < r.channels; c += LANES) {
-            pool_vectors(&r, y + c, x + c, 1, min_i64(LANES, r.channels - c), max);
+        for (; c < words; c += LANES) {
+            pool_vectors(type, max, &r, y + c, x + c, 1, min_i64(LANES, words - c));
         }
     }
 }
 
 static void max_f32(const pooling_run *r) {
-    pool_floats(r, true);
+    pool_floats(SPRAT_F32, true, r);
 }
 
 static void sum_f32(const pooling_run *r) {
-    pool_floats(r, false);
+    pool_floats(SPRAT_F32, false, r);
+}
+
+static void max_f64(const pooling_run *r) {
+    pool_floats(SPRAT_F64, true, r);
+}
+
+static void sum_f64(const pooling_run *r) {
+    pool_floats(SPRAT_F64, false, r);
 }
 
 /* Flipping the top bit orders signed bytes as unsigned ones. */
 ALWAYS_INLINE void max_bytes(const pooling_run *r, uint8_t *y, const uint8_t *x, size_t count,
                              uint8_t flip) {
-    vb best = {0};
+    vub best = {0};
     for (int64_t t = 0; t < r->taps; t++) {
-        vb item = {0};
+        vub item = {0};
         memcpy(&item, x + r->offsets[t], count);
         item ^= flip;
-        vb larger = (vb)(item > best);
+        vub larger = (vub)(item > best);
         best = (larger & item) | (~larger & best);
     }
     best ^= flip;
@@ -104,6 +113,8 @@ static void max_i8(const pooling_run *r) {
 const pooling_kernels ISA_NAME(pooling_kernels) = {
     .max_f32 = max_f32,
     .sum_f32 = sum_f32,
+    .max_f64 = max_f64,
+    .sum_f64 = sum_f64,
     .max_u8 = max_u8,
     .max_i8 = max_i8,
 };

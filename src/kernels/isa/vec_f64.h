@@ -86,18 +86,36 @@ ALWAYS_INLINE vd vd_spread(vd v, bool largest) {
 }
 
 ALWAYS_INLINE void vd_transpose(vd rows[DOUBLES]) {
+#if defined(SPRAT_AVX512)
+    vd t[DOUBLES];
 #pragma GCC unroll 4
-    for (int distance = 1; distance < DOUBLES; distance *= 2) {
-        vi upper = (vi_lane_numbers() & 2 * distance) != 0;
-#pragma GCC unroll 8
-        for (int i = 0; i < DOUBLES; i++) {
-            if (!(i & distance)) {
-                vf a = (vf)rows[i], b = (vf)rows[i + distance];
-                rows[i] = (vd)vf_select(upper, vf_exchange(b, 2 * distance), a);
-                rows[i + distance] = (vd)vf_select(upper, b, vf_exchange(a, 2 * distance));
-            }
-        }
+    for (int i = 0; i < DOUBLES; i += 2) {
+        t[i] = _mm512_unpacklo_pd(rows[i], rows[i + 1]);
+        t[i + 1] = _mm512_unpackhi_pd(rows[i], rows[i + 1]);
     }
+#pragma GCC unroll 2
+    for (int i = 0; i < 2; i++) {
+        vd even_top = _mm512_shuffle_f64x2(t[i], t[i + 2], 0x88);
+        vd odd_top = _mm512_shuffle_f64x2(t[i], t[i + 2], 0xDD);
+        vd even_bottom = _mm512_shuffle_f64x2(t[i + 4], t[i + 6], 0x88);
+        vd odd_bottom = _mm512_shuffle_f64x2(t[i + 4], t[i + 6], 0xDD);
+        rows[i] = _mm512_shuffle_f64x2(even_top, even_bottom, 0x88);
+        rows[i + 2] = _mm512_shuffle_f64x2(odd_top, odd_bottom, 0x88);
+        rows[i + 4] = _mm512_shuffle_f64x2(even_top, even_bottom, 0xDD);
+        rows[i + 6] = _mm512_shuffle_f64x2(odd_top, odd_bottom, 0xDD);
+    }
+#elif defined(SPRAT_AVX2)
+    vd low01 = _mm256_unpacklo_pd(rows[0], rows[1]), high01 = _mm256_unpackhi_pd(rows[0], rows[1]);
+    vd low23 = _mm256_unpacklo_pd(rows[2], rows[3]), high23 = _mm256_unpackhi_pd(rows[2], rows[3]);
+    rows[0] = _mm256_permute2f128_pd(low01, low23, 0x20);
+    rows[1] = _mm256_permute2f128_pd(high01, high23, 0x20);
+    rows[2] = _mm256_permute2f128_pd(low01, low23, 0x31);
+    rows[3] = _mm256_permute2f128_pd(high01, high23, 0x31);
+#else
+    vd first = rows[0];
+    rows[0] = __builtin_shufflevector(first, rows[1], 0, 2);
+    rows[1] = __builtin_shufflevector(first, rows[1], 1, 3);
+#endif
 }
 
 /* Keeps a NaN in x. If the bounds cross, `high` wins. */

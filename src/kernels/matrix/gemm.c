@@ -15,7 +15,7 @@ enum {
     MOST_BAND_ROWS = 240,
     BAND_BYTES = 512 << 10,
     ROOMY_L1_BYTES = 48 << 10,
-    LEAST_SEGMENT = 8,   /* shorter segments are copied together */
+    LEAST_SEGMENT = 3,   /* shorter segments are copied together */
     FINISH_ROWS = 64,    /* the epilogue waits for up to this many rows, to share its set-up */
     ROW_LIST_BYTES = 16, /* a row's start, and its terms */
 };

@@ -147,6 +147,9 @@ static void apply_updates(const step *s, const char *updates, const int64_t *pos
         put_items(y->data, updates, positions, count, unit);
     } else if (kind == SCATTER_ADD && dtype_size(y->type) >= 4 && l->unit < 8) {
         add_short_items(y->type, y->data, updates, positions, count, l->unit);
+    } else if (y->type == SPRAT_F32 && kind == SCATTER_ADD) {
+        KERNELS(index_kernels)
+            ->add_rows(y->data, (const float *)updates, positions, count, l->unit);
     } else if (y->type == SPRAT_F32 && l->unit == 1) {
         combine_single_floats(kind, y->data, (const float *)updates, positions, count);
     } else {

@@ -45,9 +45,13 @@ status elimination_prepare(step *s, arena *plan) {
 /* Swaps the row with the largest element of column k into row k. True if it was another. */
 static bool bring_up_pivot(double *m, int64_t n, int64_t width, int64_t k) {
     int64_t best = k;
+    double largest = fabs(m[k * width + k]);
     for (int64_t row = k + 1; row < n; row++) {
         double candidate = m[row * width + k];
-        best = fabs(candidate) > fabs(m[best * width + k]) || isnan(candidate) ? row : best;
+        if (fabs(candidate) > largest || isnan(candidate)) {
+            best = row;
+            largest = fabs(candidate);
+        }
     }
     for (int64_t i = k; best != k && i < width; i++) {
         double kept = m[k * width + i];
@@ -77,7 +81,10 @@ static double eliminate(double *m, int64_t n, int64_t width) {
         product *= *pivot;
         for (int64_t row = k + 1; *pivot != 0 && row < n; row++) {
             double *below = &m[row * width + k];
-            subtract_row(below + 1, pivot + 1, *below / *pivot, width - k - 1);
+            /* A start that moves seldom lets each load take its data from one earlier store. What
+             * that changes left of the diagonal is never read. */
+            int64_t back = width - k > LONG_ROW ? k % 8 : -1;
+            subtract_row(below - back, pivot - back, *below / *pivot, width - k + back);
         }
     }
     return product;

@@ -88,31 +88,6 @@ static status prepare_pool(step *s, arena *plan) {
     return SPRAT_OK;
 }
 
-static void pool_doubles(const pooling_run *r, bool max) {
-    for (int64_t p = 0; p < r->pixels; p++) {
-        for (int64_t c = 0; c < r->channels; c++) {
-            double total = max ? -INFINITY : 0.0;
-            for (int64_t t = 0; t < r->taps; t++) {
-                double item = ((const double *)r->x)[p * r->x_step + r->offsets[t] + c];
-                if (!max) {
-                    total += item;
-                } else if (item > total || isnan(item)) {
-                    total = item;
-                }
-            }
-            ((double *)r->y)[p * r->y_step + c] = total / r->divisor;
-        }
-    }
-}
-
-static void max_f64(const pooling_run *r) {
-    pool_doubles(r, true);
-}
-
-static void sum_f64(const pooling_run *r) {
-    pool_doubles(r, false);
-}
-
 static pooling_fn *choose_kernel(dtype type, pool_kind kind) {
     const pooling_kernels *k = KERNELS(pooling_kernels);
     switch (type) {
@@ -121,7 +96,7 @@ static pooling_fn *choose_kernel(dtype type, pool_kind kind) {
     case SPRAT_I8:
         return k->max_i8;
     case SPRAT_F64:
-        return kind == POOL_MAX ? max_f64 : sum_f64;
+        return kind == POOL_MAX ? k->max_f64 : k->sum_f64;
     default:
         return kind == POOL_MAX ? k->max_f32 : k->sum_f32;
     }

@@ -58,29 +58,46 @@ typedef struct pooled_band {
     double divisor;
 } pooled_band;
 
+/* Some columns whose windows have the same taps. */
+static void pool_columns(const planes_job *job, const pooled_band *b, interval columns,
+                         bool joins_rows, int64_t *offsets) {
+    const window_axis *a = &job->window->axes[job->window->rank - 1];
+    pool_kind kind = ((const pool_attrs *)job->step->attrs)->kind;
+    interval taps = window_taps(a, columns.begin);
+    pooling_run r = {.y = b->y + columns.begin * (int64_t)dtype_size(job->step->in->type),
+                     .x = b->data,
+                     .pixels = joins_rows ? 1 : b->rows,
+                     .channels =
+                         columns.end - columns.begin + (joins_rows ? (b->rows - 1) * b->pitch : 0),
+                     .y_step = a->output,
+                     .x_step = b->pitch,
+                     .offsets = offsets,
+                     .taps = taps.end - taps.begin,
+                     .divisor = b->divisor * pool_divisor_along(kind, a, columns.begin)};
+    for (int64_t t = 0; t < r.taps; t++) {
+        int64_t input = window_input_at(a, columns.begin, taps.begin + t) - b->first_input;
+        offsets[t] =
+            a->stride == 1 ? input : input % a->stride * b->rows * b->pitch + input / a->stride;
+    }
+    job->kernel(&r);
+}
+
+/* Rows with one pitch on both sides are one long row, whose border columns are then put right. */
 static void pool_across(const planes_job *job, const pooled_band *b, interval columns,
                         int64_t *offsets) {
     const window_axis *a = &job->window->axes[job->window->rank - 1];
-    pool_kind kind = ((const pool_attrs *)job->step->attrs)->kind;
-    int64_t unit = (int64_t)dtype_size(job->step->in->type);
-    interval interior = window_interior(a);
-    pooling_run r = {.x = b->data,
-                     .pixels = b->rows,
-                     .y_step = a->output,
-                     .x_step = b->pitch,
-                     .offsets = offsets};
-    for (int64_t column = columns.begin; column < columns.end; column += r.channels) {
-        bool inside = column >= interior.begin && column < interior.end;
-        interval taps = window_taps(a, column);
-        r.channels = inside ? min_i64(interior.end, columns.end) - column : 1;
-        r.taps = taps.end - taps.begin;
-        for (int64_t t = 0; t < r.taps; t++) {
-            int64_t input = window_input_at(a, column, taps.begin + t) - b->first_input;
-            offsets[t] = input % a->stride * b->rows * b->pitch + input / a->stride;
-        }
-        r.y = b->y + column * unit;
-        r.divisor = b->divisor * pool_divisor_along(kind, a, column);
-        job->kernel(&r);
+    interval inside = window_interior(a);
+    inside.begin = clamp_i64(inside.begin, columns.begin, columns.end);
+    inside.end = clamp_i64(inside.end, inside.begin, columns.end);
+    if (inside.begin < inside.end) {
+        bool joins_rows = b->pitch == a->output && columns.end - columns.begin == a->output;
+        pool_columns(job, b, inside, joins_rows, offsets);
+    }
+    for (int64_t column = columns.begin; column < inside.begin; column++) {
+        pool_columns(job, b, (interval){column, column + 1}, false, offsets);
+    }
+    for (int64_t column = inside.end; column < columns.end; column++) {
+        pool_columns(job, b, (interval){column, column + 1}, false, offsets);
     }
 }
 
@@ -111,13 +128,17 @@ static int64_t pool_band(const planes_job *job, int64_t row, int64_t limit, inte
                         .divisor = 1};
     down.x_step = down.pixels > 1 ? outer->axes[outer->rank - 1].stride * a->input : 0;
     down.taps = window_list(outer, position, strides, offsets, NULL);
-    job->kernel(&down);
     pooled_band b = {.data = scratch,
                      .y = (char *)s->out->data + row * a->output * unit,
                      .rows = down.pixels,
                      .first_input = first,
                      .pitch = pitch,
                      .divisor = 1};
+    if (down.x_step == width && down.y_step == width) {
+        down.channels *= down.pixels;
+        down.pixels = 1;
+    }
+    job->kernel(&down);
     for (int i = 0; i < outer->rank; i++) {
         b.divisor *=
             pool_divisor_along(((const pool_attrs *)s->attrs)->kind, &outer->axes[i], position[i]);

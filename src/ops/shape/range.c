@@ -2,12 +2,11 @@
 
 #include <math.h>
 
-#include "ops/math/elementwise.h"
-#include "ops/shape/shape.h"
-
 #include "kernels/cast.h"
 #include "kernels/index.h"
 #include "ops/math/arithmetic.h"
+#include "ops/math/elementwise.h"
+#include "ops/shape/shape.h"
 
 static status check_operands(const inference *c) {
     dtype type = c->in[0]->type;

@@ -72,6 +72,12 @@ void ISA_NAME(f64_finish)(const gemm_epilogue *e, const gemm_sums *sums) {
 static void fill(const gemm_b *b, int64_t row, int64_t column, const gemm_weights *part) {
     int64_t pitch = round_up(part->columns, DOUBLES);
     double *to = (double *)panel_data(b, column) + row * pitch;
+    if (part->column_stride == 1) { /* each double is two words, which are only moved */
+        gemm_weights words =
+            gemm_floats(part->data, part->depth, 2 * part->columns, 2 * part->row_stride, 1);
+        ISA_NAME(f32_pack_rows)((float *)to, &words);
+        return;
+    }
     for (int64_t k = 0; k < part->depth && part->columns < pitch; k++) {
         vf_store(to + (k + 1) * pitch - DOUBLES, vf_zero());
     }
