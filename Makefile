@@ -147,6 +147,7 @@ lint-python:
 lint-c:
 	$(SETUP) lint
 	cmake -S . -B $(BUILD)/lint $(PYTHON_ARGS) -DSPRAT_TESTS=ON -DCMAKE_C_COMPILER=clang
+	cmake --build $(BUILD)/lint --target source-digest
 	@echo $(filter %.c,$(C_FILES)) | xargs -n 8 -P $(JOBS) clang-tidy --quiet -p $(BUILD)/lint
 
 format:

@@ -20,6 +20,7 @@ ML_OPSET = 3
 class Job(NamedTuple):
     path: Path
     feeds: Feeds
+    scratch: Path | None = None
 
 
 def one_run(loader: Loader) -> Engine:

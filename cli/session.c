@@ -12,6 +12,7 @@ const option_group model_options = {
         {"shape", 's', "NAME=SIZE", "fix a symbol (batch=4), or a made-up input (x=1x3x64x64)"},
         {"constant", 0, "NAME=VALUE", "fix an input to JSON or a .npy file, at load"},
         {"precision", 0, "full|fast|int8", "let products round to 16 bits (fast) or to 8 (int8)"},
+        {"cache", 0, "FOLDER", "keep packed weights there, and map them next time"},
         {"plain", 0, NULL, "run the graph with no rewrite"},
         {0},
     },
@@ -81,6 +82,7 @@ sprat_model *load_model(bool plain) {
     const char *path = operands().items[0];
     sprat_load_options options = {.threads = (int)option_integer("threads", 0, 1, 1024),
                                   .plain = plain || option_given("plain")};
+    options.cache = plain ? NULL : option_text("cache");
     options.precision = plain ? SPRAT_PRECISION_FULL : chosen_precision();
     read_symbols(&options);
     read_constants(path, &options);

@@ -44,7 +44,16 @@ function(sprat_dependency name module)
   set(library_modules ${library_modules} ${module} PARENT_SCOPE)
 endfunction()
 
+file(GLOB_RECURSE library_headers CONFIGURE_DEPENDS src/*.h)
+set(source_digest ${PROJECT_BINARY_DIR}/generated/base/source_digest.h)
+add_custom_command(OUTPUT ${source_digest} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=${source_digest} -P cmake/source_digest.cmake
+  DEPENDS ${library_sources} ${kernel_sources} ${library_headers})
+add_custom_target(source-digest DEPENDS ${source_digest})
+
 sprat_objects(sprat_common ${library_sources})
+target_include_directories(sprat_common PRIVATE ${PROJECT_BINARY_DIR}/generated)
+add_dependencies(sprat_common source-digest)
 sprat_dependency(ARCHIVE "libarchive;zlib")
 sprat_dependency(JANSSON jansson)
 sprat_dependency(PCRE2 libpcre2-8)

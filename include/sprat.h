@@ -263,6 +263,10 @@ typedef struct sprat_load_options {
     bool (*cancelled)(void *context);
     void *context;
     double timeout;
+    /* A folder that keeps packed weights, or NULL. Later loads map them from there, which is
+     * quicker and lets processes share one copy. It is made if need be, and must be writable: runs
+     * fill it. Its files may be deleted at any time, but not changed while a model uses them. */
+    const char *cache;
 } sprat_load_options;
 
 /* Loads a model: ONNX, or NNEF as a folder, a tar or a gzipped tar. Its content tells which.
@@ -274,6 +278,27 @@ SPRAT_API sprat_status sprat_model_load(const char *path, const sprat_load_optio
 SPRAT_API sprat_status sprat_model_load_bytes(const void *bytes, size_t size,
                                               const sprat_load_options *options,
                                               sprat_model **model);
+
+/* These also read `cache`: see the conventions above. */
+SPRAT_API sprat_status sprat_model_load_sized(size_t options_size, const char *path,
+                                              const sprat_load_options *options,
+                                              sprat_model **model);
+SPRAT_API sprat_status sprat_model_load_bytes_sized(size_t options_size, const void *bytes,
+                                                    size_t size, const sprat_load_options *options,
+                                                    sprat_model **model);
+
+static inline sprat_status
+sprat_model_load_current(const char *path, const sprat_load_options *options, sprat_model **model) {
+    return sprat_model_load_sized(sizeof *options, path, options, model);
+}
+#define sprat_model_load sprat_model_load_current
+
+static inline sprat_status sprat_model_load_bytes_current(const void *bytes, size_t size,
+                                                          const sprat_load_options *options,
+                                                          sprat_model **model) {
+    return sprat_model_load_bytes_sized(sizeof *options, bytes, size, options, model);
+}
+#define sprat_model_load_bytes sprat_model_load_bytes_current
 
 /* Saves a model, simplified, as NNEF: a gzipped tar for a path that ends in .tgz or .gz, a tar for
  * .tar, and else a folder. The same model gives the same bytes, which every later release opens.

@@ -35,7 +35,9 @@ DATA: dict[str, Callable[[Random, Shape], Array]] = {
     "near-one": lambda random, shape: random.uniform(0.99, 1.01, shape),
     "sparse": lambda random, shape: random.standard_normal(shape) * (random.random(shape) < 0.02),
     # A map that is zero in all channels, but at a few pixels.
-    "spots": lambda random, shape: random.standard_normal(shape) * (random.random(shape[2:]) < 0.02),
+    "spots": lambda random, shape: (
+        random.standard_normal(shape) * (random.random(shape[2:]) < 0.02)
+    ),
     "one-hot": _one_hot,
     "offset": lambda random, shape: 100 + random.standard_normal(shape),
     "tones": _tones,
@@ -91,7 +93,9 @@ class Case:
         tensors = [x for x in self.inputs if isinstance(x, Tensor)]
         words = [np.dtype(x.dtype).name for x in tensors[:1]] + [str(x) for x in tensors[:3]]
         words += [
-            str(x.data) for x in tensors[:1] if x.data in ("sparse", "spots", "one-hot", "offset", "tones")
+            str(x.data)
+            for x in tensors[:1]
+            if x.data in ("sparse", "spots", "one-hot", "offset", "tones")
         ]
         return f"{self.op_type}/{','.join([*words, self.note] if self.note else words)}"
 

@@ -91,8 +91,9 @@ static sprat_model *load_bytes(PyObject *source, sprat_load_options *options, ru
 }
 
 sprat_model *load_model(PyObject *arguments, PyObject *keywords, PyObject **callbacks) {
-    static char *names[] = {"source",     "threads",   "plain",     "shapes",  "constants",
-                            "custom_ops", "precision", "cancelled", "timeout", NULL};
+    static char *names[] = {"source",    "threads",    "plain",     "shapes",
+                            "constants", "custom_ops", "precision", "cancelled",
+                            "timeout",   "cache",      NULL};
     sprat_load_options options = {0};
     run_watch watch = {0};
     PyObject *source;
@@ -101,10 +102,14 @@ sprat_model *load_model(PyObject *arguments, PyObject *keywords, PyObject **call
     PyObject *shapes = NULL;
     PyObject *constants = NULL;
     PyObject *custom_ops = NULL;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "Oip|O!O!O!iOO", names, &source,
+    PyObject *cache = Py_None;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "Oip|O!O!O!iOOO", names, &source,
                                      &options.threads, &plain, &PyTuple_Type, &shapes,
                                      &PyTuple_Type, &constants, &PyTuple_Type, &custom_ops,
-                                     &precision, &watch.cancelled, &watch.timeout)) {
+                                     &precision, &watch.cancelled, &watch.timeout, &cache)) {
+        return NULL;
+    }
+    if (cache != Py_None && PyBytes_AsStringAndSize(cache, (char **)&options.cache, NULL) < 0) {
         return NULL;
     }
     options.plain = plain;

@@ -72,6 +72,7 @@ class Model:
         constants: tuple[tuple[str, Any, int], ...] = (),
         custom_ops: tuple[tuple[str, str, Any, Any], ...] = (),
         precision: int = 0,
+        cache: bytes | None = None,
         cancelled: Callable[[], bool] | None = None,
         timeout: float | None = None,
     ) -> Self: ...

@@ -135,6 +135,7 @@ def load(
     shapes: Mapping[str, int] | None = None,
     constants: Mapping[str, Any] | None = None,
     precision: Precision = "full",
+    cache: str | os.PathLike[str] | None = None,
     device: Literal["cpu"] = "cpu",
     plain: bool = False,
     custom_ops: Mapping[str, CustomOp | Callable[..., Any]] | None = None,
@@ -151,6 +152,8 @@ def load(
         constants: Fixes inputs, which then leave `Model.inputs`.
         precision: "fast" lets products, convolutions and attention round to 16-bit integers, and
             "int8" to 8 bits where that pays. Outputs then err by about 1e-3, and 2e-2.
+        cache: A folder that keeps packed weights. Later loads map them from there, which is
+            quicker and lets processes share one copy.
         device: Where the model runs. This release has only "cpu".
         plain: Runs the graph with no rewrite: slower, and a check on the rewrites.
         custom_ops: Operators written in Python, by "domain.Name". See `CustomOp`.
@@ -190,4 +193,5 @@ def load(
         custom_ops=definitions,
         cancelled=cancelled,
         timeout=timeout,
+        cache=None if cache is None else os.fsencode(cache),
     )

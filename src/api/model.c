@@ -7,15 +7,19 @@
 
 /* From the file at `path`, or if that is NULL from the bytes. */
 static status load(const char *path, const void *bytes, size_t size,
-                   const sprat_load_options *options, sprat_model **model) {
+                   const sprat_load_options *options, size_t options_size, sprat_model **model) {
     sprat_load_options own = {0};
-    options_copy(&own, options, LOAD_OPTIONS_SIZE);
+    TRY(options_copy_sized(&own, sizeof own, options, options_size));
     entry e;
     entry_begin(&e, &(sprat_run_options){.cancelled = own.cancelled,
                                          .context = own.context,
                                          .timeout = own.timeout});
     model_settings settings;
+    char cache[PATH_BYTES];
     status result = settings_create(own.threads, own.plain, own.precision, &settings);
+    if (result == SPRAT_OK && own.cache) {
+        result = settings_use_cache(&settings, own.cache, cache);
+    }
     if (result == SPRAT_OK) {
         result = path ? model_load(NULL, path, &settings, &own, model)
                       : model_load_bytes(bytes, size, &settings, &own, model);
@@ -24,22 +28,36 @@ static status load(const char *path, const void *bytes, size_t size,
     return entry_end(&e, result);
 }
 
-sprat_status sprat_model_load(const char *path, const sprat_load_options *options,
-                              sprat_model **model) {
+sprat_status sprat_model_load_sized(size_t options_size, const char *path,
+                                    const sprat_load_options *options, sprat_model **model) {
     *model = NULL;
     if (!path) {
         return fail(SPRAT_ERROR_ARGUMENT, "the model's path is NULL");
     }
-    return load(path, NULL, 0, options, model);
+    return load(path, NULL, 0, options, options_size, model);
 }
 
-sprat_status sprat_model_load_bytes(const void *bytes, size_t size,
-                                    const sprat_load_options *options, sprat_model **model) {
+sprat_status sprat_model_load_bytes_sized(size_t options_size, const void *bytes, size_t size,
+                                          const sprat_load_options *options, sprat_model **model) {
     *model = NULL;
     if (!bytes && size > 0) {
         return fail(SPRAT_ERROR_ARGUMENT, "the model's bytes are NULL");
     }
-    return load(NULL, bytes ? bytes : "", size, options, model);
+    return load(NULL, bytes ? bytes : "", size, options, options_size, model);
+}
+
+/* The functions themselves, which the header's macros hide. */
+#undef sprat_model_load
+#undef sprat_model_load_bytes
+
+sprat_status sprat_model_load(const char *path, const sprat_load_options *options,
+                              sprat_model **model) {
+    return sprat_model_load_sized(LOAD_OPTIONS_SIZE, path, options, model);
+}
+
+sprat_status sprat_model_load_bytes(const void *bytes, size_t size,
+                                    const sprat_load_options *options, sprat_model **model) {
+    return sprat_model_load_bytes_sized(LOAD_OPTIONS_SIZE, bytes, size, options, model);
 }
 
 sprat_status sprat_model_save(const sprat_model *model, const char *path) {

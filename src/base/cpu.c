@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/digest.h"
 #include "base/os/machine.h"
 #include "base/os/threads.h"
 #include "base/text.h"
@@ -248,4 +249,16 @@ status check_isa_setting(bool (*is_switch)(const char *name)) {
         }
     }
     return SPRAT_OK;
+}
+
+uint64_t cpu_digest(void) {
+    const cpu_info *c = cpu();
+    const int64_t facts[] = {c->isa,
+                             c->vnni,
+                             c->vpopcnt,
+                             c->separate_add_pipes,
+                             (int64_t)c->l1_bytes,
+                             (int64_t)c->l2_bytes,
+                             sizeof(void *)};
+    return digest_bytes(digest_bytes(0, facts, sizeof facts), setting, sizeof setting);
 }

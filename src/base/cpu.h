@@ -32,6 +32,9 @@ int cpu_switch(const char *name);
 /* Refuses a word of SPRAT_ISA that is no set, no extension, and unknown to `is_switch`. */
 status check_isa_setting(bool (*is_switch)(const char *name));
 
+/* Of all the above that the choice of kernels depends on, SPRAT_ISA included. */
+uint64_t cpu_digest(void);
+
 /* Whether this CPU can run a set, whatever SPRAT_ISA says. */
 bool cpu_supports(isa set);
 const char *isa_name(isa set);

@@ -1,6 +1,7 @@
 #include "base/slab.h"
 
 #include "base/memory.h"
+#include "base/os/pages.h"
 #include "base/os/threads.h"
 
 enum {
@@ -18,7 +19,9 @@ typedef struct slab {
 typedef struct prefix {
     _Alignas(CACHE_LINE) slab *owner; /* NULL if the block is an allocation of its own */
     size_t size, discarded;
+    bool mapped;
 } prefix;
+_Static_assert(sizeof(prefix) == SLAB_PREFIX_BYTES, "mappings leave that much room");
 
 static slab *open_slab;
 
@@ -72,8 +75,18 @@ size_t slab_size(const void *block) {
     return ((const prefix *)block - 1)->size;
 }
 
+void *slab_adopt(void *mapping, size_t size) {
+    prefix *p = mapping;
+    *p = (prefix){.size = size - sizeof *p, .mapped = true};
+    return p + 1;
+}
+
 void slab_free(void *block) {
     prefix *p = block ? (prefix *)block - 1 : NULL;
+    if (p && p->mapped) {
+        pages_unmap(p, sizeof *p + p->size);
+        return;
+    }
     if (!p || !p->owner) {
         mem_reclaim(p ? p->discarded : 0);
         mem_free(p);

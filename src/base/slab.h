@@ -11,4 +11,9 @@ void *slab_alloc(size_t size);
 void slab_shrink(void *block, size_t size);
 size_t slab_size(const void *block);
 
+/* Takes over what pages_map() gave. The block starts after its first SLAB_PREFIX_BYTES, which are
+ * overwritten. */
+enum { SLAB_PREFIX_BYTES = CACHE_LINE };
+void *slab_adopt(void *mapping, size_t size);
+
 void slab_free(void *block);

@@ -11,7 +11,8 @@ static inline gemm_accuracy step_accuracy(const step *s, const fusion *f) {
 /* Matrices that lie in a constant. The first is `request.weights`. */
 typedef struct weight_stack {
     gemm_request request;
-    view matrices;              /* [..., depth, columns] */
+    view matrices; /* [..., depth, columns] */
+    const char *cache;
     const view *scales, *zeros; /* constants too, if the weights are in blocks */
 } weight_stack;
 

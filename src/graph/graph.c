@@ -253,10 +253,22 @@ void graph_release_constants(graph *g) {
     g->constants.count = kept;
 }
 
+/* Bodies hold the constants that they capture, so the node's own input then goes unread. */
+static bool is_unread_capture(const use *u) {
+    int back = u->node->input_count - u->input;
+    bool unread = back <= u->node->capture_count;
+    for (int i = 0; unread && i < MAX_BODIES && u->node->bodies[i]; i++) {
+        const graph *body = u->node->bodies[i];
+        const value *inner = body->inputs.items[body->inputs.count - (size_t)back].value;
+        unread = !inner->uses && inner->exports == 0;
+    }
+    return unread;
+}
+
 static bool is_only_packed(const graph *g, const value *v) {
     for (const use *u = v->uses; u; u = u->next) {
         uint32_t packed = implementation_of(g->target.backend, u->node->op).packed_inputs;
-        if (u->input >= 32 || !(packed >> u->input & 1)) {
+        if ((u->input >= 32 || !(packed >> u->input & 1)) && !is_unread_capture(u)) {
             return false;
         }
     }
@@ -269,6 +281,11 @@ void graph_unpin_constants(graph *g, bool all) {
         if (!v->unpinned && (all || is_only_packed(g, v))) {
             v->unpinned = true;
             tensor_unpin(v->constant);
+        }
+    }
+    for (node *n = g->first; n; n = n->next) {
+        for (int i = 0; i < MAX_BODIES && n->bodies[i]; i++) {
+            graph_unpin_constants(n->bodies[i], all);
         }
     }
 }

@@ -45,6 +45,7 @@ typedef struct graph_target {
     bool fast;                     /* any product may round to 16 bits */
     bool rounds_attention;         /* to 16 bits */
     bool plain;                    /* no fast algorithm may be used */
+    const char *cache;             /* the folder that keeps packed weights, or NULL */
 } graph_target;
 
 /* A node in a plan. Before the run, a view's `data` is set only if its elements are known: always

@@ -8,6 +8,7 @@
 #include "base/digest.h"
 #include "base/os/machine.h"
 #include "base/os/pages.h"
+#include "base/os/replace.h"
 #include "base/recycle.h"
 #include "base/watch.h"
 #include "cpu/backend.h"
@@ -74,7 +75,8 @@ static status fill_graph(const sprat_model *m, sprat_stage stage, bool merged, g
     g->target = (graph_target){.backend = &cpu_backend,
                                .fast = m->source->settings.precision != SPRAT_PRECISION_FULL,
                                .rounds_attention = m->source->rounds_attention,
-                               .plain = m->source->settings.plain};
+                               .plain = m->source->settings.plain,
+                               .cache = m->source->settings.cache};
     builder b = {.graph = g};
     for (size_t i = 0; i < original->inputs.count; i++) {
         inputs[i] = add_input(&b, m->source, i, merged);
@@ -312,7 +314,9 @@ static uint64_t digest_constants(const model_source *source) {
 static status apply_options(model_source *source, const sprat_load_options *options) {
     TRY(dim_pool_check(source->graph->dims));
     source->constants = arena_new(&source->arena, tensor *, source->graph->inputs.count);
-    if (!source->constants) {
+    const char *cache = source->settings.cache;
+    source->settings.cache = cache ? arena_string(&source->arena, cache) : NULL;
+    if (!source->constants || (cache && !source->settings.cache)) {
         return fail_memory();
     }
     TRY(fix_sizes(source, options));
@@ -359,6 +363,18 @@ status settings_create(int threads, bool plain, sprat_precision precision, model
     *result = (model_settings){.plain = plain, .precision = precision};
     TRY(check_precision(precision));
     return pool_create(threads ? threads : machine_threads(), &result->pool);
+}
+
+status settings_use_cache(model_settings *settings, const char *folder, char room[PATH_BYTES]) {
+    if (!folder[0]) {
+        return fail(SPRAT_ERROR_ARGUMENT, "the cache's path is empty");
+    }
+    status usable = make_folders(folder);
+    usable = usable == SPRAT_OK ? put_cached_file(folder, NULL) : usable;
+    TRY(usable == SPRAT_OK ? path_resolve(folder, room)
+                           : fail_within(usable, "cannot write to the cache '%s'", folder));
+    settings->cache = room;
+    return SPRAT_OK;
 }
 
 void settings_release(model_settings *settings) {

@@ -2,6 +2,7 @@
  * options are never NULL, and the caller has entered the library (api/entry.h). */
 #pragma once
 
+#include "base/os/file.h"
 #include "base/pool.h"
 #include "graph/graph.h"
 #include "tensor/view.h"
@@ -11,10 +12,13 @@ typedef struct model_settings {
     thread_pool *pool;
     bool plain;
     sprat_precision precision;
+    const char *cache; /* an absolute path, or NULL. Each model keeps its own copy */
 } model_settings;
 
 /* The arguments are those of sprat_load_options. Release the result, after a failure too. */
 status settings_create(int threads, bool plain, sprat_precision precision, model_settings *result);
+/* Makes the folder if need be, checks that it can be written, and gives its path in `room`. */
+status settings_use_cache(model_settings *settings, const char *folder, char room[PATH_BYTES]);
 status check_precision(sprat_precision precision);
 void settings_release(model_settings *settings);
 const model_settings *settings_of(const sprat_model *m);

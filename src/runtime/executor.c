@@ -166,6 +166,12 @@ static status choose_plan(const segment_run *a) {
     return SPRAT_OK;
 }
 
+static void report(const sprat_run_options *options, const sprat_timing *timing) {
+    watch *paused = watch_pause();
+    options->profile(options->context, timing);
+    watch_resume(paused);
+}
+
 static status run_profiled(const call *c, const run_context *context,
                            const sprat_run_options *options) {
     const node *n = c->step.node;
@@ -185,9 +191,7 @@ static status run_profiled(const call *c, const run_context *context,
     for (int i = 0; i < c->step.input_count + c->step.output_count; i++) {
         timing.bytes += (int64_t)view_bytes(&c->step.in[i]);
     }
-    watch *paused = watch_pause();
-    options->profile(options->context, &timing);
-    watch_resume(paused);
+    report(options, &timing);
     return SPRAT_OK;
 }
 
@@ -233,7 +237,7 @@ static status run_segment(const segment_run *a) {
 }
 
 /* Outputs that no segment wrote: constants, inputs, and values that are exported twice. */
-static status copy_other_outputs(const executor *e, sink *outputs) {
+static status copy_other_outputs(const executor *e, const run_request *request) {
     const program *p = e->program;
     for (int i = 0; i < (int)p->graph->outputs.count; i++) {
         int index = p->output_boundaries[i];
@@ -243,8 +247,20 @@ static status copy_other_outputs(const executor *e, sink *outputs) {
         view source = index == NO_INDEX ? view_of_tensor(p->graph->outputs.items[i].value->constant)
                                         : e->boundaries[index];
         view target = view_dense(source.type, source.rank, source.shape, NULL);
-        TRY(outputs->provide(outputs, i, &target));
+        TRY(request->outputs->provide(request->outputs, i, &target));
+        if (target.data == source.data && view_same_strides(&target, &source)) {
+            continue;
+        }
+        bool profiled = request->options && request->options->profile;
+        double start = profiled ? clock_seconds() : 0;
         view_copy(&target, &source, e->pool);
+        if (profiled) {
+            const char *name = p->graph->outputs.items[i].name;
+            report(request->options, &(sprat_timing){.node = name ? name : "",
+                                                     .op = "copy",
+                                                     .seconds = clock_seconds() - start,
+                                                     .bytes = 2 * (int64_t)view_bytes(&source)});
+        }
     }
     return SPRAT_OK;
 }
@@ -269,5 +285,5 @@ status executor_run(executor *e, const run_request *request) {
         a.state = &e->segments[i];
         TRY(run_segment(&a));
     }
-    return copy_other_outputs(e, request->outputs);
+    return copy_other_outputs(e, request);
 }

@@ -14,7 +14,7 @@ typedef struct format_case {
     sprat_dtype type;
     int bits; /* that a float weight has after the point, if it has few */
     int rotated_bits;
-    bool variable, transposed, shallow;
+    bool variable, transposed, shallow, ragged;
     gemm_accuracy accuracy;
     gemm_blocks blocks;
     int64_t most_rows;
@@ -26,6 +26,23 @@ static const format_case cases[] = {
     {.name = "f16", .type = SPRAT_F32, .bits = 10, .most_rows = 3, .tolerance = 2e-6},
     {.name = "columns", .type = SPRAT_F32, .transposed = true, .most_rows = 1, .tolerance = 2e-6},
     {.name = "rows", .type = SPRAT_F32, .variable = true, .most_rows = 8, .tolerance = 2e-6},
+    {.name = "columns_f64",
+     .type = SPRAT_F64,
+     .transposed = true,
+     .most_rows = 1,
+     .tolerance = 4e-15},
+    {.name = "streamed",
+     .type = SPRAT_F32,
+     .variable = true,
+     .ragged = true,
+     .most_rows = 8,
+     .tolerance = 2e-6},
+    {.name = "streamed_f64",
+     .type = SPRAT_F64,
+     .variable = true,
+     .ragged = true,
+     .most_rows = 8,
+     .tolerance = 4e-15},
     {.name = "paired16", .type = SPRAT_F32, .accuracy = GEMM_ROUNDED, .tolerance = 3e-3},
     {.name = "int16",
      .type = SPRAT_F32,
@@ -112,7 +129,7 @@ static problem random_problem(const format_case *f, uint64_t *seed) {
     problem p = {.format = f,
                  .m = random_between(seed, 1, f->most_rows ? f->most_rows : 50),
                  .k = 32 * (f->shallow ? random_between(seed, 3, 5) : random_between(seed, 9, 27)),
-                 .n = f->variable ? 128 : random_between(seed, 120, 150),
+                 .n = f->variable ? 128 + 3 * f->ragged : random_between(seed, 120, 150),
                  .input = f->blocks.size || f->rotated_bits ? SPRAT_F32
                           : f->type == SPRAT_I8             ? SPRAT_U8
                                                             : f->type,

@@ -23,7 +23,6 @@ typedef struct first_profile_options {
  * those of sprat_profile_options have. */
 static void structs_without_sized_functions_have_not_grown(void **state) {
     (void)state;
-    assert_has_not_grown(sprat_load_options, LOAD_OPTIONS_SIZE);
     assert_has_not_grown(sprat_run_options, RUN_OPTIONS_SIZE);
     assert_has_not_grown(sprat_quantize_options, QUANTIZE_OPTIONS_SIZE);
     assert_has_not_grown(sprat_state_options, STATE_OPTIONS_SIZE);
@@ -62,6 +61,15 @@ static void a_newer_struct_is_refused_only_if_it_sets_what_is_unknown(void **sta
 
 /* From here on, calls are those of a program that was compiled against 0.1.0. */
 #undef sprat_profile_parse
+#undef sprat_model_load
+
+static void an_older_program_has_no_cache(void **state) {
+    (void)state;
+    sprat_model *model = NULL;
+    sprat_load_options options = {.threads = 1, .cache = ""};
+    assert_int_equal(sprat_model_load_current("/absent", &options, &model), SPRAT_ERROR_ARGUMENT);
+    assert_int_equal(sprat_model_load("/absent", &options, &model), SPRAT_ERROR_IO);
+}
 
 static void an_older_struct_is_not_read_past_its_end(void **state) {
     (void)state;
@@ -83,6 +91,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(structs_without_sized_functions_have_not_grown),
         cmocka_unit_test(an_older_struct_is_not_read_past_its_end),
+        cmocka_unit_test(an_older_program_has_no_cache),
         cmocka_unit_test(the_header_passes_a_new_member_on),
         cmocka_unit_test(a_newer_struct_is_refused_only_if_it_sets_what_is_unknown),
     };

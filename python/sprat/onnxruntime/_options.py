@@ -51,6 +51,7 @@ _FIXED_ENTRIES = {
     "session.x64quantprecision": "1",
 }
 _PRECISION_ENTRY = "sprat.precision"
+_CACHE_ENTRY = "sprat.cache"
 
 
 def _checked_entry(key: str, value: str) -> str:
@@ -69,7 +70,7 @@ def _entry(entries: dict[str, str], key: str) -> str:
 class SessionOptions:
     """Settings for an InferenceSession. `intra_op_num_threads` sets sprat's threads.
 
-    The config entry "sprat.precision" is the `precision` of `sprat.load`.
+    The config entries "sprat.precision" and "sprat.cache" are those options of `sprat.load`.
     """
 
     intra_op_num_threads: int = 0
@@ -98,10 +99,11 @@ class SessionOptions:
         self._shapes[name] = size
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        """Takes "sprat.precision" and the entries that cannot change a result, and no other."""
+        """Takes sprat's own entries and those that cannot change a result, and no other."""
         if key == _PRECISION_ENTRY:
             precision_number(value)
-        self._entries[key] = value if key == _PRECISION_ENTRY else _checked_entry(key, value)
+        is_own = key in (_PRECISION_ENTRY, _CACHE_ENTRY)
+        self._entries[key] = value if is_own else _checked_entry(key, value)
 
     def get_session_config_entry(self, key: str) -> str:
         return _entry(self._entries, key)
@@ -140,6 +142,7 @@ class SessionOptions:
             "plain": int(self.graph_optimization_level) == GraphOptimizationLevel.ORT_DISABLE_ALL,
             "shapes": self._shapes,
             "precision": self._entries.get(_PRECISION_ENTRY, "full"),
+            "cache": self._entries.get(_CACHE_ENTRY),
         }
 
 

@@ -1,4 +1,4 @@
-/* Reading files. They are read, never mapped: a mapped file that someone cuts short ends the
+/* Reading files. A model is read, never mapped: a mapped file that someone cuts short ends the
  * process with a signal. */
 #pragma once
 

@@ -37,3 +37,12 @@ void pages_trim(void) {
     malloc_trim(0);
 #endif
 }
+
+void *pages_map(int descriptor, size_t size) {
+    void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE, descriptor, 0);
+    return start == MAP_FAILED ? NULL : start;
+}
+
+void pages_unmap(void *start, size_t size) {
+    munmap(start, size);
+}

@@ -14,3 +14,8 @@ void pages_discard(void *start, size_t size);
 
 /* Gives back what the C library keeps of freed blocks. */
 void pages_trim(void);
+
+/* Maps an open file, whose pages are shared until one is written. That never changes the file. NULL
+ * on failure. */
+void *pages_map(int descriptor, size_t size);
+void pages_unmap(void *start, size_t size);

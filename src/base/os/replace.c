@@ -218,3 +218,46 @@ status replace_folder(const char *path, list_old_fn *list_old, const file_conten
     text_free(&old_names);
     return result;
 }
+
+/* ---- Caches ---- */
+
+status put_cached_file(const char *folder, const file_content *file) {
+    destination d;
+    if (snprintf(d.parent, sizeof d.parent, "%s", folder) >= (int)sizeof d.parent ||
+        snprintf(d.path, sizeof d.path, "%s/%s", folder, file ? file->name : "") >=
+            (int)sizeof d.path) {
+        return fail_with_errno(ENAMETOOLONG);
+    }
+    TRY(name_draft(&d));
+    int descriptor = open_in(AT_FDCWD, d.draft, O_WRONLY | O_CREAT | O_EXCL, 0666);
+    if (descriptor < 0) {
+        return fail_system();
+    }
+    status result = file ? write_bytes(descriptor, file->head) : SPRAT_OK;
+    result = file && result == SPRAT_OK ? write_bytes(descriptor, file->rest) : result;
+    result =
+        close(descriptor) != 0 && errno != EINTR && result == SPRAT_OK ? fail_system() : result;
+    result = file && result == SPRAT_OK && rename(d.draft, d.path) != 0 ? fail_system() : result;
+    if (!file || result != SPRAT_OK) {
+        unlink(d.draft);
+    }
+    return result;
+}
+
+status make_folders(const char *path) {
+    char above[PATH_MAX];
+    size_t length = strlen(path);
+    if (length >= sizeof above) {
+        return fail_with_errno(ENAMETOOLONG);
+    }
+    for (size_t end = 1; end <= length; end++) {
+        if (end == length || path[end] == '/') {
+            struct stat info;
+            (void)snprintf(above, sizeof above, "%.*s", (int)end, path);
+            if (stat(above, &info) != 0 && mkdir(above, 0700) != 0 && errno != EEXIST) {
+                return fail_system();
+            }
+        }
+    }
+    return SPRAT_OK;
+}

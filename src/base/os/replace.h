@@ -18,3 +18,10 @@ typedef struct file_content {
 typedef status list_old_fn(const char *path, text *names);
 status replace_folder(const char *path, list_old_fn *list_old, const file_content *files,
                       size_t count);
+
+/* For a cache. The file takes its name in one step, in the place of any file or link, but may not
+ * be on the disk yet. With NULL, this only checks that a file can be written there. */
+status put_cached_file(const char *folder, const file_content *file);
+
+/* Makes the folder and those above it that are missing, for their owner alone. */
+status make_folders(const char *path);

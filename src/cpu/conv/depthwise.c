@@ -146,4 +146,5 @@ static void run(const conv_job *given, thread_pool *pool) {
                      &job);
 }
 
-const conv_method conv_depthwise = {.needs_pixels = true, .plan = plan, .pack = pack, .run = run};
+const conv_method conv_depthwise = {
+    .name = "depthwise", .needs_pixels = true, .plan = plan, .pack = pack, .run = run};

@@ -65,4 +65,5 @@ static void run(const conv_job *job, thread_pool *pool) {
     pool_run(pool, blocks->image_parts * blocks->bands, run_block, (void *)job);
 }
 
-const conv_method conv_depthwise_int8 = {.plan = plan, .pack = pack, .run = run};
+const conv_method conv_depthwise_int8 = {
+    .name = "depthwise_int8", .plan = plan, .pack = pack, .run = run};

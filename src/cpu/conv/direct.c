@@ -176,8 +176,10 @@ static void run(const conv_job *job, thread_pool *pool) {
     }
 }
 
-const conv_method conv_direct = {.plan = plan,
+const conv_method conv_direct = {.name = "direct",
+                                 .plan = plan,
                                  .pack = conv_matrices_pack,
+                                 .relink = conv_matrices_relink,
                                  .run = run,
                                  .run_rows = run_rows,
                                  .packing = &conv_matrices_packing};

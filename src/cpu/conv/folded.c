@@ -102,6 +102,11 @@ static size_t pack(const conv_layer *l, const void *source, void *packed) {
     return l->packed_bytes;
 }
 
+static void relink(const conv_layer *l, const void *weights, void *start, relinking r) {
+    const folded_plan *p = l->plan;
+    conv_winograd.relink(&p->signals, weights, (char *)start + p->weights_bytes, r);
+}
+
 /* Copies the rows from `top` on, with their padding, as [rows, channels, columns]. */
 static void copy_rows(const conv_job *job, int64_t image, int64_t top, float *to) {
     const conv_layer *l = job->layer, *signals = &((const folded_plan *)l->plan)->signals;
@@ -168,4 +173,5 @@ static void run(const conv_job *job, thread_pool *pool) {
                      run_steps, (void *)job);
 }
 
-const conv_method conv_folded = {.plan = plan, .pack = pack, .run = run};
+const conv_method conv_folded = {
+    .name = "folded", .plan = plan, .pack = pack, .relink = relink, .run = run};

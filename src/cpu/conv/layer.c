@@ -1,5 +1,7 @@
 #include "cpu/conv/layer.h"
 
+#include <string.h>
+
 #include "base/slab.h"
 #include "cpu/conv/windows.h"
 #include "cpu/conv/winograd.h"
@@ -55,6 +57,7 @@ conv_layer conv_layer_of(const step *s, const conv_attrs *attrs, const fusion *f
         .constant = weights->constant != NULL,
         .all_of_constant = weights->constant && weights->constant->count == view_count(weights),
         .threads = s->threads,
+        .cache = s->target.cache,
         .accuracy = step_accuracy(s, f),
         .direct_only = s->target.plain,
         .fusion = *f,
@@ -76,40 +79,62 @@ conv_layer conv_layer_of(const step *s, const conv_attrs *attrs, const fusion *f
 
 /* ---- Packing ---- */
 
+typedef struct packing_key {
+    view_key weights;
+    char method[sizeof conv_direct.name];
+    int64_t variant, groups, accuracy, rotated_bits, segment_taps;
+    int64_t first_tap[MAX_SPATIAL], size[MAX_SPATIAL];
+} packing_key;
+
 typedef struct packing_request {
     const conv_layer *layer;
-    const void *weights;
+    const view *weights;
+    packing_key key;
 } packing_request;
+
+static size_t pack_layer(const void *context, void *form) {
+    const packing_request *request = context;
+    return request->layer->method->pack(request->layer, request->weights->data, form);
+}
+
+static void relink_layer(const void *context, relinking r) {
+    const packing_request *request = context;
+    if (request->layer->method->relink) {
+        request->layer->method->relink(request->layer, request->weights->data, r.form, r);
+    }
+}
 
 status conv_build_packed(void *context, void **form) {
     const packing_request *request = context;
-    *form = slab_alloc(request->layer->packed_bytes);
-    if (!*form) {
-        return fail_memory();
-    }
-    slab_shrink(*form, request->layer->method->pack(request->layer, request->weights, *form));
-    return SPRAT_OK;
+    form_recipe recipe = {.cache = request->layer->cache,
+                          .most_bytes = request->layer->packed_bytes,
+                          .pack = pack_layer,
+                          .relink = relink_layer,
+                          .context = request,
+                          .sources = {request->weights->constant},
+                          .key = &request->key,
+                          .key_size = sizeof request->key};
+    return form_create(&recipe, form);
 }
 
 static status find_packed(conv_layer *l, const view *weights) {
     static const packing usual = {.build = conv_build_packed, .destroy = slab_free};
     const packing *how = l->method->packing ? l->method->packing : &usual;
-    struct {
-        view_key weights;
-        int64_t method, variant, groups, accuracy, segment_taps;
-        int64_t first_tap[MAX_SPATIAL], size[MAX_SPATIAL];
-    } key = {.weights = view_key_of(weights),
-             .method = (intptr_t)l->method,
-             .variant = l->packed_variant,
-             .groups = l->groups,
-             .accuracy = l->accuracy,
-             .segment_taps = l->segment_taps};
+    packing_request request = {.layer = l,
+                               .weights = weights,
+                               .key = {.weights = view_key_of(weights),
+                                       .variant = l->packed_variant,
+                                       .groups = l->groups,
+                                       .accuracy = l->accuracy,
+                                       .rotated_bits = fusion_rotated_bits(&l->fusion),
+                                       .segment_taps = l->segment_taps}};
+    memcpy(request.key.method, l->method->name, sizeof request.key.method);
     for (int i = 0; i < l->window.rank; i++) {
-        key.first_tap[i] = l->first_tap[i];
-        key.size[i] = l->window.axes[i].size;
+        request.key.first_tap[i] = l->first_tap[i];
+        request.key.size[i] = l->window.axes[i].size;
     }
-    packing_request request = {l, weights->data};
-    TRY(tensor_packed(weights->constant, how, &key, sizeof key, &request, &l->packed));
+    TRY(tensor_packed(weights->constant, how, &request.key, sizeof request.key, &request,
+                      &l->packed));
     l->packed_bytes = slab_size(l->packed);
     return SPRAT_OK;
 }

@@ -1,6 +1,7 @@
 /* One convolution on real sizes, and the methods that compute it. Outputs are channels last. */
 #pragma once
 
+#include "cpu/cache.h"
 #include "cpu/fused.h"
 #include "cpu/weights.h"
 
@@ -15,6 +16,7 @@ typedef struct conv_layer {
     bool constant;           /* the weights */
     bool all_of_constant;    /* and not a slice of one */
     int threads;
+    const char *cache;
     gemm_accuracy accuracy;
     bool direct_only;  /* Winograd's algorithm must not be used */
     int64_t most_rows; /* if set, it is computed by its method's `run_rows` */
@@ -51,11 +53,14 @@ typedef struct conv_job {
 } conv_job;
 
 typedef struct conv_method {
+    char name[24];
     bool needs_pixels;  /* else x may have any strides */
     bool reads_weights; /* as they are, while it runs */
     status (*plan)(conv_layer *l, arena *plan);
     /* Optional. Gives how many of `packed_bytes` it needed in the end. */
     size_t (*pack)(const conv_layer *l, const void *weights, void *packed);
+    /* For one whose packed form holds pointers. `start` is where `pack` began. */
+    void (*relink)(const conv_layer *l, const void *weights, void *start, relinking r);
     void (*run)(const conv_job *job, thread_pool *pool);
     /* Optional: computes a band of the first axis of one image, of up to `most_rows`. */
     void (*run_rows)(const conv_job *job, int64_t image, interval rows, char *scratch);

@@ -37,12 +37,21 @@ size_t conv_matrices_pack(const conv_layer *l, const void *weights, void *packed
         exact = exact && gemm_b_is_exact(b);
         used += b->bytes;
     }
-    m->source = exact ? (char *)weights : NULL;
+    m->source = (char *)weights;
+    m->exact = exact;
     return used;
 }
 
+void conv_matrices_relink(const conv_layer *l, const void *weights, void *start, relinking r) {
+    conv_matrices *m = start;
+    m->source = r.restores ? (char *)weights : NULL;
+    for (int64_t group = 0; group < l->groups; group++) {
+        relink_matrix(r, &m->groups[group]);
+    }
+}
+
 static bool holds_all(const void *form) {
-    return ((const conv_matrices *)form)->source != NULL;
+    return ((const conv_matrices *)form)->exact;
 }
 
 /* Transposes `count` matrices [taps, inputs] in place, since restoring cannot ask for memory. Each

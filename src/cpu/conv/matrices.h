@@ -5,7 +5,8 @@
 #include "cpu/conv/layer.h"
 
 typedef struct conv_matrices {
-    char *source; /* the constant, if all of it can be had back bit for bit */
+    char *source;
+    bool exact; /* the source is the whole constant, and can be had back bit for bit */
     dtype type;
     int64_t count, taps;
     gemm_b groups[];
@@ -14,4 +15,5 @@ typedef struct conv_matrices {
 gemm_b conv_matrices_format(const conv_layer *l);
 size_t conv_matrices_bytes(const conv_layer *l);
 size_t conv_matrices_pack(const conv_layer *l, const void *weights, void *packed);
+void conv_matrices_relink(const conv_layer *l, const void *weights, void *start, relinking r);
 extern const packing conv_matrices_packing;

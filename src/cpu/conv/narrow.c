@@ -73,4 +73,5 @@ static void run(const conv_job *job, thread_pool *pool) {
                      (void *)job);
 }
 
-const conv_method conv_narrow = {.needs_pixels = true, .plan = plan, .pack = pack, .run = run};
+const conv_method conv_narrow = {
+    .name = "narrow", .needs_pixels = true, .plan = plan, .pack = pack, .run = run};

@@ -71,4 +71,4 @@ static void run(const conv_job *job, thread_pool *pool) {
                      (void *)job);
 }
 
-const conv_method conv_plain = {.reads_weights = true, .plan = plan, .run = run};
+const conv_method conv_plain = {.name = "plain", .reads_weights = true, .plan = plan, .run = run};

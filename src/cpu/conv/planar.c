@@ -235,4 +235,4 @@ static void run(const conv_job *job, thread_pool *pool) {
     pool_long_ranges(pool, l->batch * p->tiles, tile_cost, compute_tiles, (void *)job);
 }
 
-const conv_method conv_planar = {.plan = plan, .pack = pack, .run = run};
+const conv_method conv_planar = {.name = "planar", .plan = plan, .pack = pack, .run = run};

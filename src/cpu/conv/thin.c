@@ -118,4 +118,5 @@ static void run(const conv_job *job, thread_pool *pool) {
                      l->window.axes[1].output * weight_count(l) / 4, run_range, (void *)job);
 }
 
-const conv_method conv_thin = {.plan = plan, .pack = pack, .run = run, .run_rows = run_rows};
+const conv_method conv_thin = {
+    .name = "thin", .plan = plan, .pack = pack, .run = run, .run_rows = run_rows};

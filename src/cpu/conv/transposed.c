@@ -131,6 +131,14 @@ static size_t pack(const conv_layer *l, const void *source, void *packed) {
     return l->packed_bytes;
 }
 
+static void relink(const conv_layer *l, const void *weights, void *start, relinking r) {
+    (void)weights;
+    int64_t count = is_depthwise(l) ? 0 : l->groups * ((const transpose_plan *)l->plan)->slices;
+    for (int64_t i = 0; i < count; i++) {
+        relink_matrix(r, (gemm_b *)start + i);
+    }
+}
+
 /* ---- Running ---- */
 
 /* One slice of the taps, on one band of one image. */
@@ -297,7 +305,12 @@ static void run_plain(const conv_job *job, thread_pool *pool) {
 
 conv_layer conv_transposed_layer_of(const step *s, const conv_transpose_attrs *attrs,
                                     const fusion *f) {
-    static const conv_method tuned = {.needs_pixels = true, .plan = plan, .pack = pack, .run = run};
+    static const conv_method tuned = {.name = "transposed",
+                                      .needs_pixels = true,
+                                      .plan = plan,
+                                      .pack = pack,
+                                      .relink = relink,
+                                      .run = run};
     static const conv_method plain = {
         .needs_pixels = true, .reads_weights = true, .plan = plan_plain, .run = run_plain};
     const view *x = &s->in[FUSED_X], *weights = &s->in[FUSED_WEIGHTS];
@@ -314,6 +327,7 @@ conv_layer conv_transposed_layer_of(const step *s, const conv_transpose_attrs *a
         .x_pitch = view_pixel_pitch(x),
         .y_pitch = view_pixel_pitch(&s->out[0]),
         .threads = s->threads,
+        .cache = s->target.cache,
         .accuracy = step_accuracy(s, f),
         .fusion = *f,
         .method = x->type == SPRAT_F32 && view_count(x) > 0 ? &tuned : &plain,

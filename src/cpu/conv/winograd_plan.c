@@ -331,10 +331,24 @@ static size_t pack(const conv_layer *l, const void *source, void *packed) {
     return p->lean ? l->packed_bytes : (size_t)(memory - (char *)packed);
 }
 
+static void relink(const conv_layer *l, const void *weights, void *start, relinking r) {
+    (void)weights;
+    const winograd_plan *p = l->plan;
+    winograd_weights *header = start;
+    relink_pointer(r, (void *)&header->importance);
+    relink_pointer(r, (void *)&header->matrices);
+    relink_pointer(r, (void *)&header->taps);
+    for (int64_t i = 0; !p->lean && i < l->groups * p->slabs * p->points; i++) {
+        relink_matrix(r, (gemm_b *)(header + 1) + i);
+    }
+}
+
 const conv_method conv_winograd = {
+    .name = "winograd",
     .needs_pixels = true,
     .reads_weights = true,
     .plan = plan,
     .pack = pack,
+    .relink = relink,
     .run = winograd_run,
 };

@@ -276,6 +276,7 @@ static view stack_of_weights(matmul_plan *p, const view *weights) {
 
 static status pack_constant(matmul_plan *p, step *s) {
     weight_stack stack = {.request = p->request,
+                          .cache = s->target.cache,
                           .matrices = stack_of_weights(p, right_input(p, s))};
     stack.request.weights = matmul_weights(p, s, 0);
     if (has_blocks(&p->fused)) {

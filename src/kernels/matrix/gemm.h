@@ -61,7 +61,10 @@ typedef struct gemm_request {
 
 /* B in a format. Its bytes hold no pointers, and the struct may be copied freely. */
 typedef struct gemm_b {
-    const struct weight_format *format;
+    union {
+        const struct weight_format *format;
+        uintptr_t format_number;
+    };
     void *data;   /* aligned to a cache line, unless B is read in place */
     size_t bytes; /* that `data` needs: a multiple of CACHE_LINE */
     int64_t depth, columns;
@@ -83,6 +86,9 @@ bool gemm_has_format(const char *name);
  * `rejected`, if that is not NULL. */
 gemm_b gemm_b_choose(const gemm_request *request, const gemm_b *rejected);
 const char *gemm_b_format_name(const gemm_b *b);
+
+/* Puts the format's number in the place of its address, for storing, or `restores` the address. */
+void gemm_b_relink_format(gemm_b *b, bool restores);
 
 /* Such a B is not packed: its `data` is that of the weights. */
 bool gemm_b_is_in_place(const gemm_b *b);

@@ -68,6 +68,19 @@ const char *gemm_b_format_name(const gemm_b *b) {
     return b->format->name;
 }
 
+void gemm_b_relink_format(gemm_b *b, bool restores) {
+    const weight_format *const *formats = KERNELS(matrix_kernels)->formats;
+    if (restores) {
+        b->format = formats[b->format_number];
+        return;
+    }
+    uintptr_t number = 0;
+    while (formats[number] != b->format) {
+        number++;
+    }
+    b->format_number = number;
+}
+
 bool gemm_b_is_in_place(const gemm_b *b) {
     return !b->format->fill;
 }

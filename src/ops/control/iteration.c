@@ -69,6 +69,13 @@ static bool appends_to(const iteration *it, int carried) {
            join->inputs[0] == body->inputs.items[it->layout.first_input + carried].value;
 }
 
+/* Whether the body gives a carried value back as it got it. */
+static bool hands_on(const iteration *it, int carried) {
+    const graph *body = it->step->node->bodies[0];
+    return body->outputs.items[it->layout.first_output + carried].value ==
+           body->inputs.items[it->layout.first_input + carried].value;
+}
+
 /* A carried value takes turns in its two buffers, unless it can grow where it is. */
 static buffer *room_for_next(const iteration *it, int carried, const view *before, size_t bytes) {
     buffer *pair = &it->buffers[2 * (int64_t)carried];
@@ -93,6 +100,10 @@ static status provide_result(sink *self, int index, view *output) {
     if (keeps_shape && !view_same_shape(before, output)) {
         return fail(SPRAT_ERROR_SHAPE, "output %d changes from %s to %s in iteration %" PRId64,
                     index, view_label(before).text, view_label(output).text, it->index);
+    }
+    if (carried && hands_on(it, index)) {
+        *output = it->results[index] = *before;
+        return SPRAT_OK;
     }
     size_t bytes = view_bytes(output), kept = carried ? 0 : (size_t)it->index * bytes;
     buffer *room =

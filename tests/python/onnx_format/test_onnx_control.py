@@ -273,3 +273,19 @@ def test_a_loop_appends_to_what_it_still_reads(axis):
     state = sprat.load(proto.SerializeToString()).state()
     for _ in range(2):
         assert_same(list(state.run(x).values()), [y, last, np.float32(totals)])
+
+
+@pytest.mark.parametrize("hands_on", [True, False])
+def test_a_loop_copies_only_what_changes_and_the_profile_shows_it(hands_on):
+    nodes = [
+        node("Identity", "c", "c2"),
+        node("Identity", "a" if hands_on else "b", "a2"),
+        node("Identity", "b" if hands_on else "a", "b2"),
+    ]
+    x = np.arange(1000, dtype=np.float32)
+    body = make_graph(nodes, {"i": (np.int64, []), "c": (bool, []), "a": x, "b": x}, "c2 a2 b2")
+    feeds = {"n": np.array(101), "x": x, "z": -x}
+    proto = make_model(node("Loop", "n _ x z", "y w", body=body), feeds)
+    check(proto, feeds, [x, -x] if hands_on else [-x, x])
+    copied = sum(step.bytes for step in sprat.load(proto.SerializeToString()).profile(feeds))
+    assert (copied < 10 * x.nbytes) if hands_on else (copied > 200 * x.nbytes)

@@ -5,7 +5,7 @@ import pytest
 
 import sprat
 import window_reference as reference
-from helpers import check, make_model, node, relative_error, run_onnxruntime, run_sprat
+from helpers import check, lowered, make_model, node, relative_error, run_onnxruntime, run_sprat
 
 REFERENCES = {"Conv": reference.conv, "ConvTranspose": reference.conv_transpose}
 
@@ -440,3 +440,52 @@ def test_average_after_a_pointwise_layer(pads, ceil_mode, counts_pads):
     window |= {"ceil_mode": ceil_mode, "count_include_pad": counts_pads}
     nodes = [node("Conv", "x w b", "c"), node("AveragePool", "c", **window)]
     check(make_model(nodes, feeds, constants=constants), feeds, run_onnxruntime)
+
+
+def long_sizes(rng):
+    choices = [[(5000,), (70,)], [(40, 90), (150, 60), (12, 9), (3, 700)], [(7, 12, 30)]]
+    sizes = choices[rng.choice(3, p=[0.3, 0.5, 0.2])]
+    return [int(size + rng.integers(3)) for size in sizes[rng.integers(len(sizes))]]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_few_channels_on_large_planes(seed):
+    rng = np.random.default_rng(seed)
+    sizes, groups = long_sizes(rng), int(rng.choice([1, 1, 2]))
+    kernel, attributes = reference.random_window(rng, sizes, 5 if len(sizes) < 3 else 3)
+    inputs, outputs = int(rng.choice([1, 3, 20])), int(rng.integers(1, 8 // groups + 1))
+    x = normal(rng, int(rng.integers(1, 3)), inputs * groups, *sizes)
+    w = random_weights(rng, outputs * groups, inputs, *kernel)
+    check_layer(rng, "Conv", x, w, attributes | {"group": groups})
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_transposed_layers_with_few_outputs_become_ordinary_ones(seed):
+    rng = np.random.default_rng(seed)
+    axes = int(rng.integers(1, 4))
+    strides, steps = rng.integers(1, 4, axes), rng.integers(1, 3, axes)
+    kernel = strides * steps
+    before = rng.integers(0, kernel)
+    after = rng.integers(0, kernel - before)
+    attributes = {
+        "strides": strides.tolist(),
+        "pads": [*before.tolist(), *after.tolist()],
+        "output_padding": rng.integers(0, np.minimum(after + 1, strides)).tolist(),
+    }
+    x = normal(rng, 2, 5, *rng.integers(1, 12, axes))
+    w = random_weights(rng, 5, int(rng.integers(1, 5)), *kernel)
+    check_layer(rng, "ConvTranspose", x, w, attributes)
+    model = make_model(node("ConvTranspose", "x w", **attributes), {"x": x}, constants={"w": w})
+    assert "conv_transpose" not in lowered(model)
+
+
+def test_windows_of_zeros_give_the_bias_exactly_and_are_not_computed_twice():
+    rng = np.random.default_rng(0)
+    x, w, b = normal(rng, 1, 32, 40, 40), normal(rng, 32, 32, 3, 3), normal(rng, 32)
+    x *= rng.random((40, 40)) < 0.02
+    proto = make_model(node("Conv", "x w b"), {"x": x}, constants={"w": w, "b": b})
+    model, expected = sprat.load(proto.SerializeToString()), reference.conv(x, w, b)
+    y, blank = model.run(x)["y"], reference.conv(abs(x), abs(w), None) == 0
+    np.testing.assert_array_equal(y[blank], expected[blank].astype(np.float32))
+    assert relative_error(y, expected) < 1e-5
+    assert sum(step.recomputed for step in model.profile(x)) < 0.01 * y.size * w[0].size

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import sprat
-from helpers import check, element_type, make_model, node, run_onnxruntime, run_sprat
+from helpers import check, element_type, lowered, make_model, node, run_onnxruntime, run_sprat
 from layouts import laid_out
 
 INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
@@ -186,3 +186,101 @@ def test_bad_operands_are_named():
         run("Add", np.ones(2, np.float32), np.ones(2, np.int64))
     with pytest.raises(sprat.Error, match="exp is not defined for int32"):
         run("Exp", np.ones(2, np.int32))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.uint64])
+def test_long_rows_divide_exactly(dtype):
+    rng, limits = np.random.default_rng(0), np.iinfo(dtype)
+    a, b = (
+        rng.integers(limits.min, limits.max, 4000, dtype)
+        >> dtype(np.repeat(rng.integers(limits.bits, size=100), 40))
+        for _ in "ab"
+    )
+    b[b == 0] = 1
+    a[:1000] = a[:1000] // b[:1000] * b[:1000] - dtype(rng.integers(2, size=1000))
+    pairs = list(zip(a.tolist(), b.tolist(), strict=True))
+    quotients = [abs(x) // abs(y) * (1 if (x < 0) == (y < 0) else -1) for x, y in pairs]
+    assert run("Div", a, b).tolist() == quotients
+    assert run("Mod", a, b).tolist() == [x % y for x, y in pairs]
+    assert run("Mod", a, b, fmod=1).tolist() == [
+        x - q * y for (x, y), q in zip(pairs, quotients, strict=True)
+    ]
+    b[2500] = 0
+    with pytest.raises(sprat.Error, match="division by zero"):
+        run("Div", a, b)
+
+
+@pytest.mark.parametrize("dtype", [*INTEGERS, ml_dtypes.int4, ml_dtypes.uint4])
+def test_functions_of_integers(dtype):
+    x = np.random.default_rng(0).integers(-(2**63), 2**63, 333).astype(dtype)
+    wide = x.astype(np.uint64 if np.dtype(dtype).name.startswith("u") else np.int64)
+    for op, function in {
+        "Abs": abs,
+        "Neg": np.negative,
+        "Sign": np.sign,
+        "BitwiseNot": np.invert,
+    }.items():
+        np.testing.assert_array_equal(run(op, x), function(wide).astype(dtype))
+    np.testing.assert_array_equal(run("Relu", x), np.maximum(wide, 0).astype(dtype))
+
+
+def test_powers_of_floats_round_as_those_of_doubles():
+    rng = np.random.default_rng(0)
+    special = np.float32([0, -0.0, 1, -1, 2, -2, 0.5, -3, 10, 1e-40, 3e38, np.inf, -np.inf, np.nan])
+    x = np.concatenate([np.repeat(special, 14), rng.normal(size=999) * 30]).astype(np.float32)
+    y = np.concatenate([np.tile(special, 14), rng.integers(-30, 30, 999) / 2]).astype(np.float32)
+    with np.errstate(all="ignore"):
+        expected = np.power(x.astype(np.float64), y).astype(np.float32)
+    result = run("Pow", x, y)
+    np.testing.assert_array_equal(result, expected)
+    assert (np.signbit(result) == np.signbit(expected))[~np.isnan(expected)].all()
+
+
+@pytest.mark.parametrize(
+    "dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64, ml_dtypes.float8_e5m2]
+)
+def test_classifying_floats(dtype):
+    x = np.resize([0, -0.0, 1, -57344, np.inf, -np.inf, np.nan, -np.nan], 99).astype(dtype)
+    wide = x.astype(np.float64)
+    np.testing.assert_array_equal(run("IsNaN", x), np.isnan(wide))
+    for positive, negative in np.ndindex(2, 2):
+        found = run("IsInf", x, detect_positive=positive, detect_negative=negative)
+        np.testing.assert_array_equal(
+            found, (wide == np.inf) & positive | (wide == -np.inf) & negative
+        )
+
+
+def test_floats_become_their_shortest_text_of_six_digits_or_more():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=3000) * 10.0 ** rng.integers(-6, 8, 3000)
+    x = np.float32(
+        [*x, *x.round(2), 1e-4, 1.0001e-4, 999998.94, 999999.5, 99999.99, 0.099999994, 1e5]
+    )
+    texts = [next(t for n in range(6, 10) if np.float32(t := f"{v:.{n}g}") == v) for v in x]
+    assert run("Cast", x, to=element_type(object)).tolist() == texts
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int32, np.int64, np.float16])
+def test_work_of_any_type_is_one_step(dtype):
+    rng = np.random.default_rng(0)
+    feeds = {
+        "x": (rng.normal(size=(70, 300)) * 9).round().astype(dtype),
+        "r": np.arange(70).astype(dtype)[:, None],
+    }
+    nodes = [
+        node("Mul", "x x", "a"),
+        node("Add", "a r", "b"),
+        node("Less", "b r2", "c"),
+        node("Where", "c x r", "d"),
+        node("Cast", "d", "e", to=element_type(np.float32)),
+        node("Abs", "e"),
+    ]
+    model = make_model(nodes, feeds, constants={"r2": dtype(100)})
+    x, r = feeds.values()
+    check(
+        model,
+        feeds,
+        [abs(np.where(x.astype(np.float64) ** 2 + r < 100, x, r)).astype(np.float32)],
+        0,
+    )
+    assert lowered(model).count("chain") == 1

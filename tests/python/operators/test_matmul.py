@@ -16,6 +16,7 @@ from helpers import (
     run_onnxruntime,
     run_sprat,
 )
+from layouts import laid_out
 
 SIZES = [1, 1, 2, 3, 7, 16, 33, 50, 100, 130]
 
@@ -188,3 +189,47 @@ def test_bad_equations(equation):
     feeds = {"x": np.ones((2, 3), np.float32)}
     with pytest.raises(sprat.Error, match="equation|one size"):
         run_sprat(make_model(node("Einsum", "x", equation=equation), feeds), feeds)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_narrow_and_shallow_products(seed):
+    rng = np.random.default_rng(seed)
+    dtype = [np.float32, np.float64][seed % 2]
+    long, few, some = int(rng.integers(64, 3000)), int(rng.integers(1, 5)), int(rng.integers(1, 40))
+    m, k, n = [(long, some, few), (long, few, some), (some, few, long), (few, some, long)][
+        seed // 2 % 4
+    ]
+    batch = [(), (3,)][rng.integers(2)]
+    a, b = rng.normal(size=(*batch, m, k)).astype(dtype), rng.normal(size=(k, n)).astype(dtype)
+    nodes, feeds, constants = laid_out(rng, a=a)
+    (feeds if rng.random() < 0.5 else constants)["b"] = b
+    nodes.append(node("MatMul", "a b", "p"))
+    y = a.astype(np.float64) @ b
+    if rng.random() < 0.6:
+        constants["c"], feeds["r"] = (
+            rng.normal(size=n).astype(dtype),
+            rng.normal(size=y.shape).astype(dtype),
+        )
+        nodes += [node("Add", "p c", "q"), node("Add", "q r", "s"), node("Tanh", "s")]
+        y = np.tanh(y + constants["c"] + feeds["r"])
+    model = make_model(nodes, feeds, constants=constants)
+    check(model, feeds, [y.astype(dtype)], 1e-5 if dtype is np.float32 else 1e-13)
+    check_threads(model, feeds)
+
+
+def test_sparse_and_one_hot_rows_among_others_are_computed_once():
+    rng = np.random.default_rng(0)
+    w, x = rng.standard_normal((500, 200), np.float32), rng.standard_normal((90, 500), np.float32)
+    kinds = rng.integers(4, size=90)
+    x[kinds == 1] *= rng.random((np.sum(kinds == 1), 500)) < 0.02
+    x[kinds == 2] = np.eye(500)[rng.integers(500, size=np.sum(kinds == 2))]
+    x[kinds == 3, 7] = 1e6
+    proto = make_model(
+        node("MatMul", "x w"), {"x": (np.float32, ["rows", 500])}, constants={"w": w}
+    )
+    model = sprat.load(proto.SerializeToString())
+    y, exact = model.run(x)["y"], x.astype(np.float64) @ w
+    np.testing.assert_array_equal(y[kinds == 2], exact[kinds == 2])
+    assert (np.linalg.norm(y - exact, axis=1) <= 2e-6 * np.linalg.norm(exact, axis=1)).all()
+    np.testing.assert_array_equal(model.run(x[::-1].copy())["y"], y[::-1])
+    assert sum(step.recomputed for step in model.profile(x)) < 0.02 * x.size * 200

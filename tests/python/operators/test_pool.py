@@ -5,7 +5,7 @@ import pytest
 
 import sprat
 import window_reference as reference
-from helpers import check, make_model, node, run_onnxruntime, run_sprat
+from helpers import check, check_threads, make_model, node, run_onnxruntime, run_sprat
 
 
 def random_case(seed):
@@ -134,3 +134,30 @@ def test_col2im_refuses_a_wrong_number_of_blocks():
     constants = {"image": np.array([4, 4]), "block": np.array([2, 2])}
     with pytest.raises(sprat.Error, match="one place for each block"):
         run_sprat(make_model(node("Col2Im", "x image block"), feeds, constants=constants), feeds)
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_pools_of_large_planes(seed):
+    rng = np.random.default_rng(seed)
+    sizes = [[9000], [90], [70, 75], [120, 64], [3, 4500], [6, 7, 80]][seed % 6]
+    kernel, attributes = reference.random_window(rng, sizes, 5 if len(sizes) < 3 else 3)
+    attributes |= {"kernel_shape": kernel, "ceil_mode": int(rng.integers(2))}
+    x = rng.standard_normal((int(rng.integers(1, 3)), int(rng.choice([1, 3, 9])), *sizes))
+    if rng.random() < 0.5:
+        attributes["count_include_pad"] = int(rng.integers(2))
+        x = x.astype(rng.choice([np.float32, np.float64]))
+        op, y = "AveragePool", reference.average_pool(x, **attributes)
+    else:
+        x = (x * 30).clip(-127, 127).astype(rng.choice([np.float32, np.float64, np.int8]))
+        x.flat[77] = np.nan if x.dtype.kind == "f" else 0
+        op, y = "MaxPool", reference.max_pool(x, **attributes)
+        y = np.maximum(y, -128) if x.dtype == np.int8 else y
+    # Along the channels and the rows, a concatenation would have its pieces written in place.
+    axis = int(rng.choice([1, -1]))
+    model = make_model(
+        [node(op, "x", "p", **attributes), node("Neg", "p", "q"), node("Concat", "p q", axis=axis)],
+        {"x": x},
+    )
+    y = y.astype(x.dtype)
+    check(model, {"x": x}, [np.concatenate([y, -y], axis)])
+    check_threads(model, {"x": x})

@@ -235,3 +235,18 @@ def test_only_equal_numbers_take_the_first_for_their_mean(seed):
     exact = x.mean(tuple(axes), np.float64, keepdims=True)
     assert (y != exact).sum() <= 1
     assert np.abs(y - exact).max() < 1e-6
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_top_k_of_short_and_middling_rows(seed):
+    rng = np.random.default_rng(seed)
+    length = int(rng.choice([2, 8, 33, 64, 65, 700, 4096, 5000]))
+    k, largest = int(rng.integers(1, min(length, 40) + 1)) if seed % 5 else 1, int(rng.integers(2))
+    dtype = rng.choice([np.float32, np.float64, np.int64, np.int32])
+    x = (rng.normal(size=(37, length)) * rng.choice([0.4, 3, 1000])).round().astype(dtype)
+    if x.dtype.kind == "f":
+        x[rng.random(x.shape) < 0.01] = np.nan
+    keys = np.nan_to_num(x.astype(np.float64), nan=np.inf)
+    order = np.argsort(-keys if largest else keys, kind="stable")[:, :k]
+    operator = node("TopK", "x k", "y i", largest=largest)
+    verify(rng, operator, x, [np.take_along_axis(x, order, 1), order], {"k": [k]})

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import sprat
-from helpers import make_model, node, normal, relative_error
+from helpers import make_graph, make_model, node, normal, relative_error
 
 X = (np.float32, ["rows", 300])
 
@@ -88,3 +88,18 @@ def test_packing_does_not_double_the_memory():
     before = resident_bytes()
     model.run(feeds)
     assert resident_bytes() - before < sum(w.nbytes for w in weights.values()) / 2
+
+
+def test_a_weight_of_both_branches_is_held_once():
+    w, x = normal(np.random.default_rng(0), 1024, 2048), (np.float32, ["rows", 1024])
+    first = make_graph(node("MatMul", "x w", "p"), {})
+    second = make_graph([node("Relu", "x", "r"), node("MatMul", "r w", "q")], {})
+    choice = node("If", "c", then_branch=first, else_branch=second)
+    source = make_model(choice, {"x": x, "c": (bool, [])}, constants={"w": w}).SerializeToString()
+    before = sprat.memory_used()
+    model = sprat.load(source, threads=1)
+    ones = np.ones((9, 1024), np.float32)
+    for condition in (True, False):
+        assert relative_error(model.run({"x": ones, "c": condition})["y"], ones @ w) < 1e-6
+    model.trim()
+    assert sprat.memory_used() - before < 1.3 * w.nbytes
