@@ -10,7 +10,7 @@ PYTEST := $(VENV)/bin/python -m pytest -q
 PARALLEL := -n $(JOBS) --dist loadfile
 PYTHON_ARGS := -DSPRAT_PYTHON=ON -DPython_EXECUTABLE=$(VENV)/bin/python
 LOWER_ISAS := portable $(if $(filter x86_64,$(shell uname -m)),avx2)
-C_FILES = $(shell find include src cli python tests examples -name '*.[ch]')
+C_FILES = $(shell find include src cli python tests examples bench -name '*.[ch]')
 SETUP := PYTHON=$(PYTHON) bash scripts/setup.sh
 
 MAKEFLAGS += --no-print-directory
@@ -47,12 +47,12 @@ demo:
 
 bench:
 	$(SETUP) bench
-	$(call build,$(BUILD),$(PYTHON_ARGS),all)
+	$(call build,$(BUILD),$(PYTHON_ARGS),all sprat_simulated)
 	$(VENV)/bin/python -m bench $(ARGS)
 
 test:
 	$(SETUP) test
-	$(call build,$(BUILD),$(PYTHON_ARGS) -DSPRAT_TESTS=ON,all c-tests)
+	$(call build,$(BUILD),$(PYTHON_ARGS) -DSPRAT_TESTS=ON,all c-tests sprat_simulated)
 	$(ctest) $(BUILD)
 	$(PYTEST) $(PARALLEL)
 	set -e; for isa in $(LOWER_ISAS); do SPRAT_ISA=$$isa $(PYTEST) tests/python/onnx_format/test_onnx_suite.py; done

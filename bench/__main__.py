@@ -16,6 +16,7 @@ from pathlib import Path
 from bench import report
 from bench.measure import BASELINE, Result, measure
 from bench.row import Row, families
+from bench.worker import Worker
 from bench.zoo import Unavailable
 
 
@@ -80,7 +81,9 @@ def _engines(rows: Iterable[Row], options: argparse.Namespace) -> list[str]:
     return [name for name in _known_engines(rows) if name in (options.engines or [name])]
 
 
-def _measure_row(row: Row, options: argparse.Namespace) -> Iterator[Result]:
+def _measure_row(
+    row: Row, options: argparse.Namespace, kept: dict[str, Worker]
+) -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as scratch:
         try:
             with redirect_stdout(sys.stderr):
@@ -91,7 +94,7 @@ def _measure_row(row: Row, options: argparse.Namespace) -> Iterator[Result]:
             return
         for threads in options.threads:
             yield measure(
-                row, job, _engines([row], options), threads, options.seconds, options.baseline
+                row, job, _engines([row], options), threads, options.seconds, kept, options.baseline
             )
 
 
@@ -114,13 +117,18 @@ def main() -> int:
     facts = report.machine(["sprat"] if options.baseline else options.engines or known)
     print("; ".join(f"{name} {fact}" for name, fact in facts.items()))
     results = []
-    for family, rows in selection.items():
-        engines = _engines(rows, options)
-        print(report.heading(family, engines))
-        for row in rows:
-            for result in _measure_row(row, options):
-                print(report.line(result, engines), flush=True)
-                results.append(result)
+    kept: dict[str, Worker] = {}
+    try:
+        for family, rows in selection.items():
+            engines = _engines(rows, options)
+            print(report.heading(family, engines))
+            for row in rows:
+                for result in _measure_row(row, options, kept):
+                    print(report.line(result, engines), flush=True)
+                    results.append(result)
+    finally:
+        for worker in kept.values():
+            worker.close()
     print(report.footer(results))
     if options.json:
         options.json.write_text(json.dumps(report.as_json(facts, results), indent=1) + "\n")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bench.row import Row, arrays, distance
+from bench.row import GENERATED, Row, arrays, distance
 from bench.worker import EngineError, Worker
 
 ROUNDS = 5
@@ -77,9 +77,15 @@ def check(result: Result, job: Any, outputs: dict[str, list[Any]]) -> None:
             result.leave_out(engine, f"its result is {error:.1e} from that of {source}")
 
 
-def _warm(result: Result, job: Any, engines: list[str], seconds: float) -> None:
+def _warm(
+    result: Result, job: Any, engines: list[str], seconds: float, kept: dict[str, Worker]
+) -> None:
     with ExitStack() as stack:
-        workers = {engine: stack.enter_context(closing(Worker())) for engine in engines}
+        if result.row.group == GENERATED:
+            kept |= {engine: Worker() for engine in engines if engine not in kept}
+            workers = {engine: kept[engine] for engine in engines}
+        else:
+            workers = {engine: stack.enter_context(closing(Worker())) for engine in engines}
         for engine, worker in workers.items():
             worker.send(*result.start_request(engine, job))
         outputs = {}
@@ -113,8 +119,15 @@ def measure(
     engines: list[str],
     threads: int,
     seconds: float,
+    kept: dict[str, Worker],
     baseline: Path | None = None,
 ) -> Result:
+    """`kept` holds the processes that rows share. The caller closes them."""
     result = Result(row, threads, baseline)
-    (_warm if row.measure == "time" else _cold)(result, job, engines, seconds)
+    if row.measure == "time":
+        _warm(result, job, engines, seconds / 10 if row.group == GENERATED else seconds, kept)
+    else:
+        _cold(result, job, engines, seconds)
+    for engine in result.left_out.keys() & kept.keys():
+        kept.pop(engine).close()
     return result

@@ -6,13 +6,15 @@ A later file's rows replace an earlier one's.
 import json
 import math
 import re
+import statistics
 import sys
+from collections import defaultdict
 from html import escape
 from pathlib import Path
 
 from bench import precision_page, report
 from bench.measure import Result
-from bench.row import families
+from bench.row import GENERATED, families
 
 DOCS = Path(__file__).parents[1] / "docs"
 START, END = "<!-- bench.page writes from here -->", "<!-- to here -->"
@@ -24,11 +26,14 @@ TITLES = {
     "decoding": "Decoding",
     "quantised": "Quantised and half-precision models",
     "other_architectures": "Other architectures, at odd sizes",
+    "untuned": "Networks that were not tuned on",
+    "batches": "Batches of 16",
     "streaming": "Streaming",
     "tabular": "Classical ML",
     "ranking": "Ranking",
     "resize": "Resize",
     "operators": "Single operators",
+    "generated": "Generated cases",
     "programs": "Programs written for ONNX Runtime",
     "footprint": "Loading and memory",
     "nnef": "NNEF",
@@ -78,6 +83,24 @@ def line(name: str, results: Results) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def generated_lines(results: Results) -> list[str]:
+    """The operators that have a case under 1, on one thread."""
+    ratios: dict[str, dict[str, float]] = defaultdict(dict)
+    for (name, threads), result in results.items():
+        if result.row.group == GENERATED and threads == 1 and result.ratio:
+            _, operator, case = name.split("/")
+            ratios[operator][case] = result.ratio
+    lines = ["| operator | cases | mean | under 1 | the worst | its ratio |", "|---" * 6 + "|"]
+    for operator, cases in sorted(ratios.items(), key=lambda item: min(item[1].values())):
+        worst, slower = min(cases, key=cases.__getitem__), sum(x < 1 for x in cases.values())
+        if slower:
+            mean = statistics.geometric_mean(cases.values())
+            lines.append(
+                f"| {operator} | {len(cases)} | {mean:.2f} | {slower} | `{worst}` | **{cases[worst]:.2f}** |"
+            )
+    return lines
+
+
 def tables(machine: dict[str, str], results: Results) -> str:
     lines = ["; ".join(f"{name} {fact}" for name, fact in machine.items()) + ".", ""]
     lines += ["| geometric mean | threads | ratio | worst row | rows |", "|---|---|---|---|---|"]
@@ -86,6 +109,9 @@ def tables(machine: dict[str, str], results: Results) -> str:
     found = families()
     for family in [*TITLES, *(name for name in found if name not in TITLES)]:
         lines += ["", f"### {TITLES.get(family, family)}", ""]
+        if family == "generated":
+            lines += generated_lines(results)
+            continue
         lines += [
             "| row | sprat | ratio | at 2 threads | target | each engine, over sprat |",
             "|---" * 6 + "|",

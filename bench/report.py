@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.measure import Result
+from bench.row import GENERATED
 
 NAME_WIDTH = 34
 CELL_WIDTH = 16
@@ -75,7 +76,10 @@ def line(result: Result, engines: list[str]) -> str:
 def means(results: list[Result]) -> list[dict[str, Any]]:
     groups: dict[tuple[str, int], list[Result]] = defaultdict(list)
     for result in results:
-        groups["all rows", result.threads].append(result)
+        if result.row.group != GENERATED:
+            groups["all rows", result.threads].append(result)
+        if result.row.group:
+            groups[result.row.group, result.threads].append(result)
         if result.row.network:
             groups["networks", result.threads].append(result)
     found = []

@@ -17,6 +17,8 @@ Run = Callable[[], Any]
 # Takes the row's job and a thread count, and loads what it needs. It runs in a process of its own
 # and imports its library there. If it raises, the engine is left out, and the table says why.
 Engine = Callable[[Any, int], Run]
+# The group of the many small cases. They share their engines' processes, and have only their own mean.
+GENERATED = "generated cases"
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,8 @@ class Row:
     target: float | None = None
     # A whole neural network, at the precision of its file.
     network: bool = False
-    # One of many small cases. They share their engines' processes, and the manual sums them up.
-    generated: bool = False
+    # The name of a mean that it counts in, besides that of all rows.
+    group: str = ""
 
 
 def families() -> dict[str, list[Row]]:

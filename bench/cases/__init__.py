@@ -51,13 +51,15 @@ class Tensor:
 
     shape: Shape
     dtype: Any = f32
-    # One of DATA, or a number to draw whole numbers below.
-    data: str | int = "dense"
+    # One of DATA, a number to draw whole numbers below, or the elements themselves.
+    data: str | int | tuple[int, ...] = "dense"
     constant: bool = False
 
     def make(self, random: Random) -> Array:
         values: Array
-        if isinstance(self.data, int):
+        if isinstance(self.data, tuple):
+            values = np.reshape(self.data, self.shape)
+        elif isinstance(self.data, int):
             values = random.integers(0, self.data, self.shape)
         else:
             values = DATA[self.data](random, self.shape)

@@ -100,6 +100,7 @@ def _casts() -> Cases:
     for a, b, shape in pairs:
         source = Tensor(shape, a, 100000 if str in (a, b) else "dense" if a is bool else "positive")
         yield case("Cast", source, to=TYPE_NUMBERS[b], note=f"to-{np.dtype(b).name}")
+    yield case("BitCast", Tensor(SHAPE), to=TYPE_NUMBERS[i32], opset=26)
     yield case("CastLike", Tensor(SHAPE), f64(0))
 
 

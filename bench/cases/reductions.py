@@ -70,6 +70,7 @@ def _norms() -> Cases:
         x, gains = Tensor((rows, width), dtype), weights(width, dtype=dtype)
         yield case("LayerNormalization", x, gains, gains)
         yield case("RMSNormalization", x, gains, opset=23)
+    yield case("SimplifiedLayerNormalization", Tensor((256, 768)), weights(768))
     for shape in ((1, 64, 56, 56), (1, 3, 256, 256), (1, 512, 7, 7), (8192, 24), (4, 64, 500)):
         for dtype in (f32, f64):
             gains = Tensor((shape[1],), dtype, "positive", constant=True)

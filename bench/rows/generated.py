@@ -1,8 +1,11 @@
 """A floor under every operator: the cases of `bench.cases`, each against ONNX Runtime."""
 
+import math
+
 from bench.cases import (
     Case,
     Tensor,
+    control,
     elementwise,
     f16,
     movement,
@@ -12,11 +15,11 @@ from bench.cases import (
     windows,
 )
 from bench.onnx_rows import ENGINES, operator_row
-from bench.row import Row
+from bench.row import GENERATED, Row
 
 CASES = [
     case
-    for family in (elementwise, reductions, products, windows, movement, tabular)
+    for family in (elementwise, reductions, products, windows, movement, tabular, control)
     for case in family.cases()
 ]
 
@@ -27,9 +30,9 @@ def _row(case: Case) -> Row:
         f"generated/{case.name}",
         case.operator,
         engines={name: ENGINES[name] for name in ("sprat", "onnxruntime")},
-        tolerance=5e-3 if halves else 1e-4,
+        tolerance=math.inf if case.op_type in control.RANDOM else 5e-3 if halves else 1e-4,
         target=1.0,
-        generated=True,
+        group=GENERATED,
     )
 
 

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/os/clock.h"
 #include "base/os/threads.h"
+#include "base/team.h"
 #include "base/watch.h"
 
 /* Long enough to bridge the serial steps of a run; waking a thread costs tens of microseconds. */
@@ -14,14 +15,7 @@ static const double SPIN_SECONDS = 500e-6;
 
 enum {
     SPINS_BETWEEN_CHECKS = 128,
-    /* The least work, in floats moved, that is worth a task of its own. */
-    TASK_COST = 12 << 10,
-    TASKS_PER_THREAD = 4,
-    /* What a watch is told of a task of unknown cost, and of a round of waiting for workers. */
-    TASK_WORK = 4096,
-    WAIT_WORK = 1 << 17,
-    /* The most work of a long range between two looks at the watch. */
-    SLICE_WORK = 1 << 24,
+    WAIT_WORK = 1 << 17, /* what a watch is told of a round of waiting for workers */
 };
 
 /* The gate is one word: the job's number, whether workers may still join it, and how many have. So
@@ -195,7 +189,7 @@ static team *take_team(thread_pool *pool) {
     return atomic_exchange_explicit(&t->taken, true, memory_order_acquire) ? NULL : t;
 }
 
-static void run_all(thread_pool *pool, int64_t count, task_fn *fn, void *context) {
+void team_run(thread_pool *pool, int64_t count, task_fn *fn, void *context) {
     team *t = pool && count > 1 ? take_team(pool) : NULL;
     if (!t) {
         for (int64_t task = 0; task < count; task++) {
@@ -226,83 +220,6 @@ static void run_all(thread_pool *pool, int64_t count, task_fn *fn, void *context
         }
     }
     atomic_store_explicit(&t->taken, false, memory_order_release);
-}
-
-typedef struct watched_job {
-    task_fn *fn;
-    void *context;
-} watched_job;
-
-static void run_watched_task(void *context, int64_t task, int worker) {
-    const watched_job *job = context;
-    if (!watch_stops(TASK_WORK)) {
-        job->fn(job->context, task, worker);
-    }
-}
-
-void pool_run(thread_pool *pool, int64_t count, task_fn *fn, void *context) {
-    if (count == 1) {
-        fn(context, 0, 0);
-    } else if (!watch_stops(0)) {
-        run_all(pool, count, run_watched_task, &(watched_job){fn, context});
-    }
-}
-
-typedef struct range_job {
-    int64_t count, length;
-    range_fn *fn;
-    void *context;
-} range_job;
-
-static void run_range(void *context, int64_t task, int worker) {
-    const range_job *job = context;
-    int64_t begin = task * job->length;
-    job->fn(job->context, begin, min_i64(begin + job->length, job->count), worker);
-}
-
-void pool_ranges(thread_pool *pool, int64_t count, int64_t item_cost, range_fn *fn, void *context) {
-    int64_t tasks = 1;
-    if (pool) {
-        double worthwhile = (double)count * (double)item_cost / TASK_COST;
-        int64_t most = min_i64(count, (int64_t)pool->threads * TASKS_PER_THREAD);
-        tasks = worthwhile < (double)most ? (int64_t)worthwhile : most;
-        tasks -= tasks > pool->threads ? tasks % pool->threads : 0;
-    }
-    if (tasks > 1) {
-        range_job job = {
-            .count = count, .length = ceil_div(count, tasks), .fn = fn, .context = context};
-        run_all(pool, ceil_div(count, job.length), run_range, &job);
-    } else if (count > 0) {
-        fn(context, 0, count, 0);
-    }
-}
-
-typedef struct long_job {
-    int64_t item_cost;
-    range_fn *fn;
-    void *context;
-} long_job;
-
-static void run_slices(void *context, int64_t begin, int64_t end, int worker) {
-    const long_job *job = context;
-    int64_t slice = end - begin;
-    if ((double)slice * (double)job->item_cost > SLICE_WORK) {
-        slice = max_i64(SLICE_WORK / job->item_cost, 1);
-    }
-    for (; begin < end && !watch_stops(min_i64(slice, end - begin) * job->item_cost);
-         begin += slice) {
-        job->fn(job->context, begin, min_i64(begin + slice, end), worker);
-    }
-}
-
-void pool_long_ranges(thread_pool *pool, int64_t count, int64_t item_cost, range_fn *fn,
-                      void *context) {
-    if ((double)count * (double)item_cost <= SMALL_WORK) {
-        pool_ranges(pool, count, item_cost, fn, context);
-    } else if (!watch_stops(0)) {
-        pool_ranges(pool, count, item_cost, run_slices,
-                    &(long_job){.item_cost = item_cost, .fn = fn, .context = context});
-    }
 }
 
 status pool_create(int threads, thread_pool **pool) {

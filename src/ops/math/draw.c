@@ -1,5 +1,7 @@
 #include <math.h>
 
+#include "kernels/cast.h"
+#include "ops/math/arithmetic.h"
 #include "ops/math/random.h"
 
 static status draw_infer(inference *c) {
@@ -28,14 +30,17 @@ static status draw_prepare(step *s, arena *plan) {
 static double accumulate_weights(const view *logits, int64_t row, double *totals) {
     int64_t classes = logits->shape[1];
     double largest = -INFINITY;
+    cast_row(SPRAT_F64, totals, logits->type, element_at(logits->type, logits->data, row * classes),
+             classes);
     for (int64_t i = 0; i < classes; i++) {
-        totals[i] = element_f64(logits->type, logits->data, row * classes + i);
         largest = totals[i] > largest ? totals[i] : largest;
     }
+    binary_row(BINARY_SUB, SPRAT_F64, totals, (operand){.data = totals}, (operand){&largest, true},
+               classes);
+    unary_row(&(unary_function){.kind = UNARY_EXP}, SPRAT_F64, totals, totals, classes);
     double sum = 0;
     for (int64_t i = 0; i < classes; i++) {
-        sum += exp(totals[i] - largest);
-        totals[i] = sum;
+        totals[i] = sum += totals[i];
     }
     return sum;
 }

@@ -1,6 +1,8 @@
 """The benchmark does not time a wrong answer, and reports what it left out."""
 
 import json
+import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,9 +10,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import sprat
 from bench import page, report
 from bench.measure import Result, check
-from bench.row import Row, families
+from bench.row import Row, arrays, families
+from bench.rows.generated import CASES
+from helpers import make_model, node
 
 RIGHT = np.array([3.0, 4.0])
 
@@ -80,3 +85,54 @@ def test_a_baseline_is_the_other_builds_package(tmp_path):
     ]
     run = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True)
     assert "baseline is left out of call: the other build" in run.stdout
+
+
+# They give constants or take containers, the `tabular` rows time them, or they are retired or too
+# new for ONNX Runtime.
+WITHOUT_CASES = """
+Affine CastMap CausalConvWithState ConcatFromSequence Constant Crop DequantizePacked DictVectorizer
+DynamicSlice Expm1 GeGLU GroupedMatMul ImageScaler LinearAttention Log1p LogCumSumExp
+MelWeightMatrix Optional OptionalGetElement OptionalHasElement Pack ParametricSoftplus SVMClassifier
+Scale ScaledTanh SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert
+SequenceLength SequenceMap SwiGLU TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor Unpack
+ZipMap
+"""
+
+
+def test_every_other_operator_has_a_generated_case():
+    listed = (Path(__file__).parents[3] / "docs/operators.md").read_text()
+    operators = set(
+        re.findall(
+            r"(\w+) \(\d+\)",
+            listed[listed.index("### ai.onnx") : listed.index("### ai.onnx.preview")],
+        )
+    )
+    assert operators - {case.op_type.split(".")[-1] for case in CASES} == set(WITHOUT_CASES.split())
+    assert len({case.name for case in CASES}) == len(CASES)
+
+
+def test_generated_cases_agree_with_onnxruntime(tmp_path):
+    for row in families()["generated"]:
+        job = row.prepare(tmp_path)
+        result = Result(row, threads=2)
+        check(result, job, {name: arrays(start(job, 2)()) for name, start in row.engines.items()})
+        assert not result.left_out, row.name
+
+
+def test_simulated_threads_keep_the_result():
+    folder = Path(sprat.__file__).parents[2] / "simulated"
+    if not (folder / "sprat/_core.abi3.so").exists():
+        pytest.skip("the target sprat_simulated is not built")
+    script = """
+import sys, numpy, sprat
+source, x = sys.stdin.buffer.read(), numpy.linspace(0, 9, 1 << 18, dtype="f").reshape(512, 512)
+one, many = (sprat.load(source, threads=count).run(x)["y"] for count in (1, 16))
+assert "simulated" in sprat.__file__ and (one == many).all()
+"""
+    source = make_model(node("MatMul", "x x"), {"x": (np.float32, [512, 512])}).SerializeToString()
+    subprocess.run(
+        [sys.executable, "-c", script],
+        input=source,
+        env=os.environ | {"PYTHONPATH": str(folder)},
+        check=True,
+    )
