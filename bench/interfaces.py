@@ -52,7 +52,8 @@ def main() -> None:
                 ]
                 python, c = map(min, zip(*rounds, strict=True))
                 print(
-                    f"| {name} | {threads} | {python * 1e3:.3g} | {c * 1e3:.3g} | {c / python:.2f} |",
+                    f"| {name} | {threads} | {python * 1e3:.3g} | {c * 1e3:.3g} "
+                    f"| {c / python:.2f} |",
                     flush=True,
                 )
 

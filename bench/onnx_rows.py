@@ -5,8 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from bench import zoo
 from bench.engines import LOADERS, Loader
 from bench.row import Engine, Row, Run

@@ -96,7 +96,8 @@ def generated_lines(results: Results) -> list[str]:
         if slower:
             mean = statistics.geometric_mean(cases.values())
             lines.append(
-                f"| {operator} | {len(cases)} | {mean:.2f} | {slower} | `{worst}` | **{cases[worst]:.2f}** |"
+                f"| {operator} | {len(cases)} | {mean:.2f} | {slower} "
+                f"| `{worst}` | **{cases[worst]:.2f}** |"
             )
     return lines
 

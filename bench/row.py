@@ -17,7 +17,7 @@ Run = Callable[[], Any]
 # Takes the row's job and a thread count, and loads what it needs. It runs in a process of its own
 # and imports its library there. If it raises, the engine is left out, and the table says why.
 Engine = Callable[[Any, int], Run]
-# The group of the many small cases. They share their engines' processes, and have only their own mean.
+# The many small cases. They share their engines' processes, and have only their own mean.
 GENERATED = "generated cases"
 
 

@@ -47,7 +47,8 @@ def main() -> None:
     import sprat
 
     print(
-        f"| network | one thread, ms | estimate at {options.threads}, ms | efficiency | loses most in |"
+        f"| network | one thread, ms | estimate at {options.threads}, ms "
+        "| efficiency | loses most in |"
     )
     print("|---" * 5 + "|")
     for row in (row for family in families().values() for row in family):

@@ -70,13 +70,16 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   sprat_kernels(neon)
 endif()
 
-# The vector kernels keep their speed; the rest gives way to size.
+# The vector kernels that networks spend their time in keep their speed; the rest gives way to size.
 if(SPRAT_MINIMAL)
   include(CheckCCompilerFlag)
   check_c_compiler_flag(-Oz has_oz) # GCC has it from version 12
   foreach(objects sprat_common sprat_portable)
     target_compile_options(${objects} PRIVATE $<IF:$<BOOL:${has_oz}>,-Oz,-Os>)
   endforeach()
+  set(small_kernels ${kernel_sources})
+  list(FILTER small_kernels EXCLUDE REGEX "kernels/(matrix|conv|attention|similarity)/|/(unary|norm)[.]c$")
+  set_source_files_properties(${small_kernels} PROPERTIES COMPILE_OPTIONS -Os)
 endif()
 
 # The static library is one object whose inner names are local, so that none can clash with a

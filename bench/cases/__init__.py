@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from bench.onnx_rows import Operator
 
-f16, f32, f64 = np.float16, np.float32, np.float64
-i8, u8, i32, i64 = np.int8, np.uint8, np.int32, np.int64
+# Lists mix these types, and call them to make arrays.
+_TYPES: list[Any] = [np.float16, np.float32, np.float64, np.int8, np.uint8, np.int32, np.int64]
+f16, f32, f64, i8, u8, i32, i64 = _TYPES
 
 Shape = tuple[int, ...]
 Array = NDArray[Any]
@@ -103,7 +104,9 @@ class Case:
 
     def operator(self) -> Operator:
         random = np.random.default_rng(0)
-        names, feeds, constants = [], {}, {}
+        names = []
+        feeds: dict[str, Array] = {}
+        constants: dict[str, Array] = {}
         for index, given in enumerate(self.inputs):
             names.append("" if given is None else f"x{index}")
             if isinstance(given, Tensor):

@@ -5,7 +5,14 @@ from typing import Any
 
 from bench.cases import Cases, Tensor, case, f32, f64, i64
 
-RANDOM = ("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Bernoulli", "Multinomial")
+RANDOM = (
+    "RandomNormal",
+    "RandomUniform",
+    "RandomNormalLike",
+    "RandomUniformLike",
+    "Bernoulli",
+    "Multinomial",
+)
 
 
 def _body(text: str) -> Any:
@@ -17,10 +24,19 @@ def _body(text: str) -> Any:
 def _control() -> Cases:
     for width in (4, 1024):
         state = Tensor((width,))
-        loop = "body (int64 i, bool c, float[N] h) => (bool d, float[N] g) { d = Identity(c) g = Tanh(h) }"
+        loop = """body (int64 i, bool c, float[N] h) => (bool d, float[N] g)
+            { d = Identity(c) g = Tanh(h) }"""
         yield case("Loop", Tensor((), i64, (200,)), True, state, body=partial(_body, loop))
-        scan = "body (float[N] h, float[N] x) => (float[N] g, float[N] y) { g = Add(h, x) y = Neg(g) }"
-        yield case("Scan", state, Tensor((200, width)), body=partial(_body, scan), num_scan_inputs=1, outputs=2)
+        scan = """body (float[N] h, float[N] x) => (float[N] g, float[N] y)
+            { g = Add(h, x) y = Neg(g) }"""
+        yield case(
+            "Scan",
+            state,
+            Tensor((200, width)),
+            body=partial(_body, scan),
+            num_scan_inputs=1,
+            outputs=2,
+        )
     branch = partial(_body, "branch () => (bool y) { y = Not(x0) }")
     yield case("If", Tensor((), bool), then_branch=branch, else_branch=branch)
     yield case("SplitToSequence", Tensor((64, 768)))

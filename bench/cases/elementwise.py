@@ -1,10 +1,11 @@
 """Operators that work on each element alone, and casts."""
 
 from itertools import product
+from typing import Any
 
 import numpy as np
 
-from bench.cases import Cases, Tensor, case, f16, f32, f64, i8, i32, i64, u8
+from bench.cases import Cases, Shape, Tensor, case, f16, f32, f64, i8, i32, i64, u8
 
 SHAPE = (256, 768)
 FLOATS, NUMBERS = (f32, f64, f16), (f32, f64, f16, i32, i64)
@@ -95,7 +96,9 @@ def _where() -> Cases:
 
 
 def _casts() -> Cases:
-    pairs = [(a, b, SHAPE) for a, b in product(CAST_TYPES, repeat=2) if a is not b]
+    pairs: list[tuple[Any, Any, Shape]] = [
+        (a, b, SHAPE) for a, b in product(CAST_TYPES, repeat=2) if a is not b
+    ]
     pairs += [pair for a in (i64, i32, f32) for pair in ((a, str, (10000,)), (str, a, (10000,)))]
     for a, b, shape in pairs:
         source = Tensor(shape, a, 100000 if str in (a, b) else "dense" if a is bool else "positive")

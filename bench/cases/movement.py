@@ -2,9 +2,7 @@
 
 from itertools import product
 
-import numpy as np
-
-from bench.cases import Cases, Tensor, case, f16, f32, f64, i32, i64, u8
+from bench.cases import Cases, Shape, Tensor, case, f16, f32, f64, i32, i64, u8
 
 WIDE, NARROW, PLANES = (256, 768), (65536, 3), (1, 64, 56, 56)
 
@@ -38,6 +36,7 @@ def _transposes() -> Cases:
 
 
 def _pieces() -> Cases:
+    shape: Shape
     for dtype in (f32, i64, u8):
         for shape, axis, count in (
             (WIDE, 0, 2),
@@ -71,6 +70,7 @@ def _pieces() -> Cases:
 
 
 def _indexing() -> Cases:
+    shape: Shape
     for dtype in (f32, i64):
         for shape, axis, count in (
             ((5000, 384), 0, 512),

@@ -87,7 +87,7 @@ def _transposed() -> Cases:
 
 
 def _pools() -> Cases:
-    windows = [
+    windows: list[tuple[Shape, int, int]] = [
         (shape, size, stride)
         for shape in ((1, 1, 512, 512), (1, 3, 256, 256), (1, 64, 56, 56), (1, 512, 14, 14))
         for size, stride in ((2, 2), (3, 2), (3, 1))
