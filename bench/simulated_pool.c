@@ -17,28 +17,19 @@ double __wrap_clock_seconds(void) {
     return __real_clock_seconds() - saved_seconds;
 }
 
-/* As the real pool: a worker takes its own share first, and then helps the next. */
+/* Each worker runs its share in one go, as a core would with its own cache. None helps another,
+ * though in the real pool those that finish early do. */
 void __wrap_team_run(thread_pool *pool, int64_t count, task_fn *fn, void *context) {
     int size = count > 1 ? pool_threads(pool) : 1;
-    int64_t next[POOL_MAX_THREADS] = {0};
-    double busy[POOL_MAX_THREADS] = {0}, longest = 0, start = __real_clock_seconds(), now = start;
-    for (int i = 0; i < size; i++) {
-        next[i] = ceil_div(count * i, size);
-    }
-    for (int64_t done = 0; done < count; done++) {
-        int worker = 0;
-        for (int i = 1; i < size; i++) {
-            worker = busy[i] < busy[worker] ? i : worker;
-        }
-        int share = worker;
-        while (next[share] == ceil_div(count * (share + 1), size)) {
-            share = (share + 1) % size;
+    double longest = 0, start = __real_clock_seconds(), now = start;
+    for (int worker = 0; worker < size; worker++) {
+        int64_t end = ceil_div(count * (worker + 1), size);
+        for (int64_t task = ceil_div(count * worker, size); task < end; task++) {
+            fn(context, task, worker);
         }
         double before = now;
-        fn(context, next[share]++, worker);
         now = __real_clock_seconds();
-        busy[worker] += now - before;
-        longest = busy[worker] > longest ? busy[worker] : longest;
+        longest = now - before > longest ? now - before : longest;
     }
     saved_seconds += now - start - longest - (size > 1 ? HANDOVER_SECONDS : 0);
 }

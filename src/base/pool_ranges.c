@@ -32,15 +32,16 @@ void pool_run(thread_pool *pool, int64_t count, task_fn *fn, void *context) {
 }
 
 typedef struct range_job {
-    int64_t count, length;
+    int64_t count, tasks;
     range_fn *fn;
     void *context;
 } range_job;
 
 static void run_range(void *context, int64_t task, int worker) {
     const range_job *job = context;
-    int64_t begin = task * job->length;
-    job->fn(job->context, begin, min_i64(begin + job->length, job->count), worker);
+    int64_t length = job->count / job->tasks, longer = job->count % job->tasks;
+    int64_t begin = task * length + min_i64(task, longer);
+    job->fn(job->context, begin, begin + length + (task < longer), worker);
 }
 
 void pool_ranges(thread_pool *pool, int64_t count, int64_t item_cost, range_fn *fn, void *context) {
@@ -53,9 +54,8 @@ void pool_ranges(thread_pool *pool, int64_t count, int64_t item_cost, range_fn *
         tasks -= tasks > threads ? tasks % threads : 0;
     }
     if (tasks > 1) {
-        range_job job = {
-            .count = count, .length = ceil_div(count, tasks), .fn = fn, .context = context};
-        team_run(pool, ceil_div(count, job.length), run_range, &job);
+        range_job job = {.count = count, .tasks = tasks, .fn = fn, .context = context};
+        team_run(pool, tasks, run_range, &job);
     } else if (count > 0) {
         fn(context, 0, count, 0);
     }

@@ -27,14 +27,19 @@ typedef struct winograd_plan {
     int64_t points, chunks;
     int64_t line_tiles, tiles; /* with the spare ones */
     /* A task transforms the inputs of a batch of tiles, and computes some slabs of its outputs. */
-    int64_t batches, batch_tiles; /* the most */
+    int64_t batches, batch_tiles; /* the most that the matrices hold */
     int64_t unit; /* batches start at multiples of it, so that the products have whole tiles */
     int64_t slab_channels, slabs; /* of one group */
     int64_t slab_parts;
+    /* Too few tiles for a batch on each thread. All threads then take each stage together, with one
+     * set of matrices for all tiles and slabs in the shared scratch. */
+    bool in_stages;
     bool looks_ahead;                  /* the tensors are too large for the cache */
     bool balanced;                     /* the matrices may take a format that balances them */
     int64_t input_pitch, output_pitch; /* from one point's matrix to the next */
-    size_t inputs_at, outputs_at, guard_at, suspects_at, staged_at; /* in a worker's scratch */
+    /* In a worker's scratch, or with `in_stages` in the shared one. */
+    size_t inputs_at, outputs_at, suspects_at, counts_at;
+    size_t fallback_at, guard_at, activated_at; /* always in a worker's */
 } winograd_plan;
 
 typedef struct winograd_weights {

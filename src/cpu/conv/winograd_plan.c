@@ -157,13 +157,22 @@ static void choose_slabs(const conv_layer *l, winograd_plan *p) {
 }
 
 static void choose_tasks(const conv_layer *l, winograd_plan *p) {
-    enum { WHOLE_TILE = 8 }; /* rows of the matrix tile */
+    enum { WHOLE_TILE = 8 };   /* rows of the matrix tile */
+    enum { LEAST_TILES = 24 }; /* that are worth a thread's reading all the weights */
     p->batches = max_i64((p->tiles + best_batch_tiles(l, p) / 3) / best_batch_tiles(l, p), 1);
     p->slab_parts = 1;
     int64_t floats = l->batch * window_output_count(&l->window) * (l->inputs + l->outputs);
     p->looks_ahead = !p->lean && (size_t)floats * sizeof(float) > 2 * cpu()->l2_bytes;
     double work = (double)l->groups * winograd_cost(l, p);
     int64_t threads = (int64_t)fmin(l->threads, 1 + work / LEAST_SHARED_WORK);
+    p->in_stages = threads > 2 && p->tiles < LEAST_TILES * threads && l->groups == 1 &&
+                   winograd_shape_of(p->scheme).square;
+    if (p->in_stages) {
+        p->batches = min_i64(threads, p->tiles);
+        p->unit = 1;
+        p->batch_tiles = round_up(p->tiles, p->lean ? LEAN_TILES : 1);
+        return;
+    }
     if (p->lean) {
         p->batches = 1;
         p->slab_parts = min_i64(threads, l->groups * p->slabs);
@@ -191,31 +200,45 @@ static gemm_b slab_format(const conv_layer *l, int64_t slab) {
                               ((const winograd_plan *)l->plan)->balanced);
 }
 
+static size_t float_bytes(int64_t floats) {
+    return (size_t)floats * sizeof(float);
+}
+
+/* Adds room to a scratch, and gives its offset. */
+static size_t reserve(size_t *total, size_t bytes) {
+    size_t at = *total;
+    *total += whole_lines(bytes);
+    return at;
+}
+
 static void plan_scratch(conv_layer *l, winograd_plan *p) {
     winograd_shape s = winograd_shape_of(p->scheme);
     p->input_pitch = point_pitch((p->batch_tiles + p->chunks - 1) * winograd_channels(l, p));
     p->output_pitch = point_pitch(p->batch_tiles * p->slab_channels);
     int64_t depth = l->inputs * window_tap_count(&l->window);
     gemm_b windows = gemm_b_plain(NULL, depth, FALLBACK_PIXELS), matrix = slab_format(l, 0);
-    /* The fallback takes the outputs' place: its packed windows, then the plain ones or its
-     * results. */
-    size_t fallback =
-        whole_lines((size_t)(FALLBACK_PIXELS * max_i64(depth, l->outputs)) * sizeof(float)) +
-        windows.bytes;
-    size_t outputs = (size_t)(p->points * p->output_pitch) * sizeof(float);
+    /* Its packed windows, then the plain ones or its results. */
+    size_t fallback = float_bytes(FALLBACK_PIXELS * max_i64(depth, l->outputs)) + windows.bytes;
+    size_t outputs = float_bytes((p->in_stages ? p->slabs : 1) * p->points * p->output_pitch);
     int64_t columns = p->batch_tiles * s.outputs;
-    int64_t guard = winograd_guard_floats(columns, p->chunks * s.taps + s.outputs - 1);
+    int64_t activated = ((p->batch_tiles + p->chunks) * s.outputs + s.points) *
+                        (s.square ? s.points : 1) * l->inputs;
 
-    p->inputs_at = (size_t)max_i64((int64_t)gemm_scratch_bytes(&matrix, p->batch_tiles),
-                                   (int64_t)gemm_scratch_bytes(&windows, l->outputs));
-    p->outputs_at = p->inputs_at + (size_t)(p->points * p->input_pitch) * sizeof(float);
-    p->guard_at = p->outputs_at + (outputs > fallback ? outputs : fallback);
-    p->suspects_at = p->guard_at + (size_t)guard * sizeof(float);
-    p->staged_at = p->suspects_at + whole_lines((size_t)(columns * p->rows.tile) * sizeof(int64_t));
-    int64_t staged = ((p->batch_tiles + p->chunks) * s.outputs + s.points) *
-                     (s.square ? s.points : 1) * l->inputs;
-    l->worker_bytes =
-        p->staged_at + (conv_activates_input(l) ? whole_lines((size_t)staged * sizeof(float)) : 0);
+    size_t *own = &l->worker_bytes, *matrices = p->in_stages ? &l->shared_bytes : own;
+    *own = (size_t)max_i64((int64_t)gemm_scratch_bytes(&matrix, p->batch_tiles),
+                           (int64_t)gemm_scratch_bytes(&windows, l->outputs));
+    p->inputs_at = reserve(matrices, float_bytes(p->points * p->input_pitch));
+    if (p->in_stages) {
+        p->outputs_at = reserve(matrices, outputs);
+        p->fallback_at = reserve(own, fallback);
+        p->counts_at = reserve(matrices, (size_t)p->batches * sizeof(int64_t));
+    } else { /* the fallback runs when the outputs are done with */
+        p->fallback_at = p->outputs_at = reserve(own, outputs > fallback ? outputs : fallback);
+    }
+    p->guard_at = reserve(
+        own, float_bytes(winograd_guard_floats(columns, p->chunks * s.taps + s.outputs - 1)));
+    p->suspects_at = reserve(matrices, (size_t)(columns * p->rows.tile) * sizeof(int64_t));
+    p->activated_at = reserve(own, conv_activates_input(l) ? float_bytes(activated) : 0);
 }
 
 /* ---- Weights ---- */

@@ -14,7 +14,9 @@ typedef struct tile_batch {
     char *scratch;
     interval tiles;
     int64_t group;
-    int64_t suspects; /* outputs for the fallback, listed in the scratch */
+    int64_t first_row;       /* of its tiles, in the matrices */
+    float *inputs, *outputs; /* the matrices of the transformed inputs, and of a slab's products */
+    int64_t *suspects, suspect_count; /* outputs for the fallback */
     lookahead *ahead;
 } tile_batch;
 
@@ -106,14 +108,14 @@ static void find_suspects(tile_batch *b, const tile_run *s, const float *x,
         .columns = s->columns,
         .scratch = (float *)(b->scratch + p->guard_at),
     };
-    int64_t *list = (int64_t *)(b->scratch + p->suspects_at) + b->suspects;
+    int64_t *list = b->suspects + b->suspect_count;
     int64_t found = KERNELS(winograd_kernels)->suspects(&guard, list);
     winograd_strip pixels = outputs_of(b, s, 1, 0);
     for (int64_t i = 0; i < found; i++) {
         list[i] = pixels.start + list[i] / s->columns * pixels.row_step +
                   list[i] % s->columns * pixels.column_step;
     }
-    b->suspects += found;
+    b->suspect_count += found;
 }
 
 /* The inputs under one tap of an output's window, or NULL for padding. */
@@ -158,7 +160,7 @@ static bool gather_window(const tile_batch *b, int64_t pixel, float *to) {
 }
 
 static float *gathered_windows(const tile_batch *b, int64_t depth) {
-    return (float *)(b->scratch + b->plan->outputs_at +
+    return (float *)(b->scratch + b->plan->fallback_at +
                      gemm_b_plain(NULL, depth, FALLBACK_PIXELS).bytes);
 }
 
@@ -169,7 +171,7 @@ static void compute_directly(const tile_batch *b, const int64_t *pixels, int64_t
     const conv_job *job = b->job;
     const conv_layer *l = b->layer;
     int64_t depth = l->inputs * window_tap_count(&l->window);
-    char *memory = b->scratch + b->plan->outputs_at;
+    char *memory = b->scratch + b->plan->fallback_at;
     float *floats = gathered_windows(b, depth);
     tally_fallback(count * (channels.end - channels.begin) * depth);
     conv_activate_input(l, floats, count * depth);
@@ -194,13 +196,13 @@ static void compute_directly(const tile_batch *b, const int64_t *pixels, int64_t
 }
 
 static void redo_suspects(const tile_batch *b, interval slabs) {
-    const int64_t *pixels = (const int64_t *)(b->scratch + b->plan->suspects_at);
+    const int64_t *pixels = b->suspects;
     int64_t first = b->group * b->layer->outputs;
     interval channels = {first + winograd_slab(b->layer, slabs.begin).begin,
                          first + winograd_slab(b->layer, slabs.end - 1).end};
     int64_t depth = b->layer->inputs * window_tap_count(&b->layer->window);
     int64_t gathered[FALLBACK_PIXELS], count = 0;
-    for (int64_t i = 0; i < b->suspects; i++) {
+    for (int64_t i = 0; i < b->suspect_count; i++) {
         if (gather_window(b, pixels[i], gathered_windows(b, depth) + count * depth)) {
             gathered[count++] = pixels[i];
         } else {
@@ -210,7 +212,7 @@ static void redo_suspects(const tile_batch *b, interval slabs) {
                             channels.end - channels.begin);
             conv_finish(b->job, pixels[i], 1, 1, channels);
         }
-        if (count == FALLBACK_PIXELS || (count > 0 && i + 1 == b->suspects)) {
+        if (count == FALLBACK_PIXELS || (count > 0 && i + 1 == b->suspect_count)) {
             compute_directly(b, gathered, count, channels);
             count = 0;
         }
@@ -267,11 +269,11 @@ static const float *activate(const tile_batch *b, int64_t tiles, winograd_strip 
     int64_t width = tiles * shape.outputs + shape.taps - 1, channels = b->layer->inputs;
     int64_t left = inputs->columns.begin, columns = min_i64(inputs->columns.end, width) - left;
     int64_t end = min_i64(inputs->rows.end, shape.square ? shape.points : 1);
-    float *staged = (float *)(b->scratch + b->plan->staged_at);
+    float *activated = (float *)(b->scratch + b->plan->activated_at);
     for (int64_t row = inputs->rows.begin; row < end && columns > 0; row++) {
         int64_t at = inputs->start + row * inputs->row_step + left * inputs->column_step;
         KERNELS(unary_kernels)
-            ->apply(&b->layer->fusion.input_activation, staged + (row * width + left) * channels,
+            ->apply(&b->layer->fusion.input_activation, activated + (row * width + left) * channels,
                     channels, (const float *)b->job->x + at, inputs->column_step, columns,
                     channels);
     }
@@ -281,15 +283,15 @@ static const float *activate(const tile_batch *b, int64_t tiles, winograd_strip 
                                .rows = inputs->rows,
                                .columns = inputs->columns,
                                .planes = inputs->planes};
-    return staged;
+    return activated;
 }
 
-/* `place` is the first tile's, in the batch. */
+/* `place` is the first tile's row in the matrices. */
 static void transform_strip(const tile_batch *b, const float *x, winograd_strip inputs,
                             int64_t place, int64_t tiles) {
     const winograd_plan *p = b->plan;
     int64_t channels = winograd_channels(b->layer, p);
-    float *data = (float *)(b->scratch + p->inputs_at);
+    float *data = b->inputs;
     if (p->lean) {
         winograd_tiles to = {.data = NULL,
                              .point_pitch = LEAN_CHANNELS,
@@ -326,22 +328,21 @@ static void transform_inputs(tile_batch *b) {
         if (s.rows > 0 && s.columns > 0) {
             find_suspects(b, &s, x, &inputs);
         }
-        transform_strip(b, x, inputs, tile - b->tiles.begin, s.tiles);
+        transform_strip(b, x, inputs, b->first_row + tile - b->tiles.begin, s.tiles);
         tile += s.tiles;
     }
 }
 
-static void multiply_lean(const tile_batch *b, int64_t slab) {
+static void multiply_lean(const tile_batch *b, int64_t slab, interval channels) {
     const conv_layer *l = b->layer;
     const winograd_plan *p = b->plan;
-    interval channels = winograd_slab(l, slab);
     KERNELS(winograd_kernels)
         ->lean(&(winograd_lean){
             .weights = weights_of(b)->taps + b->group * winograd_lean_floats(l, l->outputs) +
                        winograd_lean_floats(l, channels.begin),
-            .inputs = (const float *)(b->scratch + p->inputs_at),
+            .inputs = b->inputs,
             .channels = l->inputs,
-            .to = {.data = (float *)(b->scratch + p->outputs_at),
+            .to = {.data = b->outputs + channels.begin - winograd_slab(l, slab).begin,
                    .point_pitch = p->output_pitch,
                    .tile_pitch = p->slab_channels,
                    .count = p->batch_tiles,
@@ -349,16 +350,16 @@ static void multiply_lean(const tile_batch *b, int64_t slab) {
         });
 }
 
-static void multiply(const tile_batch *b, int64_t slab, const void *after) {
+static void multiply(const tile_batch *b, int64_t slab, interval points, const void *after) {
     const winograd_plan *p = b->plan;
     const gemm_b *matrices = weights_of(b)->matrices + (b->group * p->slabs + slab) * p->points;
-    for (int64_t point = 0; point < p->points; point++) {
+    for (int64_t point = points.begin; point < points.end; point++) {
         gemm g = {
             .rows = b->tiles.end - b->tiles.begin,
-            .a = {.data = (const float *)(b->scratch + p->inputs_at) + point * p->input_pitch,
+            .a = {.data = b->inputs + point * p->input_pitch,
                   .pitch = winograd_channels(b->layer, p)},
             .b = matrices[point],
-            .out = (float *)(b->scratch + p->outputs_at) + point * p->output_pitch,
+            .out = b->outputs + point * p->output_pitch,
             .out_pitch = p->slab_channels,
             .upcoming = point + 1 < p->points ? matrices[point + 1].data : after,
         };
@@ -375,7 +376,7 @@ static void transform_outputs(const tile_batch *b, int64_t slab) {
     channels.begin += b->group * l->outputs;
     channels.end += b->group * l->outputs;
     winograd_tiles from = {
-        .data = (float *)(b->scratch + p->outputs_at),
+        .data = b->outputs + b->first_row * p->slab_channels,
         .point_pitch = p->output_pitch,
         .tile_pitch = p->slab_channels,
         .channels = channels.end - channels.begin,
@@ -414,22 +415,37 @@ static interval tiles_of(const winograd_plan *p, int64_t index) {
                       index + 1 < p->batches ? units.end * p->unit : p->tiles};
 }
 
-static void run_task(void *context, int64_t task, int worker) {
+static tile_batch batch_of(const conv_job *job, interval tiles, int worker) {
+    const winograd_plan *p = job->layer->plan;
+    char *scratch = conv_worker_scratch(job, worker);
+    char *matrices = p->in_stages ? job->scratch : scratch;
+    int64_t first_row = p->in_stages ? tiles.begin : 0;
+    return (tile_batch){
+        .job = job,
+        .layer = job->layer,
+        .plan = p,
+        .scratch = scratch,
+        .tiles = tiles,
+        .first_row = first_row,
+        .inputs = (float *)(matrices + p->inputs_at),
+        .outputs = (float *)(matrices + p->outputs_at),
+        .suspects =
+            (int64_t *)(matrices + p->suspects_at) + first_row * p->rows.tile * p->columns.tile,
+    };
+}
+
+static void run_batch(void *context, int64_t task, int worker) {
     const conv_job *job = context;
     const conv_layer *l = job->layer;
     const winograd_plan *p = l->plan;
-    tile_batch b = {.job = job,
-                    .layer = l,
-                    .plan = p,
-                    .scratch = conv_worker_scratch(job, worker),
-                    .tiles = tiles_of(p, task % p->batches)};
+    tile_batch b = batch_of(job, tiles_of(p, task % p->batches), worker);
     lookahead ahead;
     b.ahead = &ahead;
     interval mine = share_of(l->groups * p->slabs, p->slab_parts, task / p->batches);
     for (b.group = mine.begin / p->slabs; b.group * p->slabs < mine.end; b.group++) {
         int64_t first = b.group * p->slabs;
         interval slabs = {max_i64(mine.begin - first, 0), min_i64(mine.end - first, p->slabs)};
-        b.suspects = 0;
+        b.suspect_count = 0;
         transform_inputs(&b);
         for (int64_t slab = slabs.begin; slab < slabs.end; slab++) {
             lookahead_clear(&ahead);
@@ -440,9 +456,9 @@ static void run_task(void *context, int64_t task, int worker) {
                 expect_next_inputs(&b);
             }
             if (p->lean) {
-                multiply_lean(&b, slab);
+                multiply_lean(&b, slab, winograd_slab(l, slab));
             } else {
-                multiply(&b, slab, weights_after(&b, mine, first + slab));
+                multiply(&b, slab, (interval){0, p->points}, weights_after(&b, mine, first + slab));
             }
             transform_outputs(&b, slab);
         }
@@ -450,7 +466,65 @@ static void run_task(void *context, int64_t task, int worker) {
     }
 }
 
+/* ---- One stage at a time, on all threads ---- */
+
+static int64_t *suspect_counts(const conv_job *job) {
+    return (int64_t *)(job->scratch + ((const winograd_plan *)job->layer->plan)->counts_at);
+}
+
+static void move_to_slab(tile_batch *b, int64_t slab) {
+    b->outputs += slab * b->plan->points * b->plan->output_pitch;
+}
+
+static void run_inputs(void *context, int64_t task, int worker) {
+    const conv_job *job = context;
+    tile_batch b = batch_of(job, tiles_of(job->layer->plan, task), worker);
+    transform_inputs(&b);
+    suspect_counts(job)[task] = b.suspect_count;
+}
+
+/* A lean product is cut by its outputs, the others by their points. */
+static int64_t products_of_slab(const winograd_plan *p) {
+    return p->lean ? p->slab_channels / WINOGRAD_LEAST_CHANNELS : p->points;
+}
+
+static void run_product(void *context, int64_t task, int worker) {
+    const conv_job *job = context;
+    const winograd_plan *p = job->layer->plan;
+    int64_t slab = task / products_of_slab(p), part = task % products_of_slab(p);
+    lookahead nothing;
+    lookahead_clear(&nothing);
+    tile_batch b = batch_of(job, (interval){0, p->tiles}, worker);
+    b.ahead = &nothing;
+    move_to_slab(&b, slab);
+    if (p->lean) {
+        interval channels = winograd_slab(job->layer, slab);
+        channels.begin += part * WINOGRAD_LEAST_CHANNELS;
+        channels.end = min_i64(channels.begin + WINOGRAD_LEAST_CHANNELS, channels.end);
+        multiply_lean(&b, slab, channels);
+    } else {
+        multiply(&b, slab, (interval){part, part + 1}, NULL);
+    }
+}
+
+static void run_outputs(void *context, int64_t task, int worker) {
+    const conv_job *job = context;
+    const winograd_plan *p = job->layer->plan;
+    int64_t batch = task / p->slabs, slab = task % p->slabs;
+    tile_batch b = batch_of(job, tiles_of(p, batch), worker);
+    b.suspect_count = suspect_counts(job)[batch];
+    move_to_slab(&b, slab);
+    transform_outputs(&b, slab);
+    redo_suspects(&b, (interval){slab, slab + 1});
+}
+
 void winograd_run(const conv_job *job, thread_pool *pool) {
     const winograd_plan *p = job->layer->plan;
-    pool_run(pool, p->batches * p->slab_parts, run_task, (void *)job);
+    if (p->in_stages) {
+        pool_run(pool, p->batches, run_inputs, (void *)job);
+        pool_run(pool, p->slabs * products_of_slab(p), run_product, (void *)job);
+        pool_run(pool, p->batches * p->slabs, run_outputs, (void *)job);
+    } else {
+        pool_run(pool, p->batches * p->slab_parts, run_batch, (void *)job);
+    }
 }

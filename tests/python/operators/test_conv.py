@@ -15,7 +15,7 @@ def normal(rng, *shape, dtype=np.float32):
 
 
 def assert_same_at_any_thread_count(model, feeds):
-    alone, *shared = (run_sprat(model, feeds, threads=threads)[0] for threads in (1, 2, 3))
+    alone, *shared = (run_sprat(model, feeds, threads=threads)[0] for threads in (1, 2, 3, 7))
     for result in shared:
         np.testing.assert_array_equal(result, alone)
 
@@ -129,6 +129,20 @@ def test_wide_layers(seed):
         attributes["dilations"] = rng.integers(2, 4, len(sizes)).tolist()
     x = normal(rng, batch, groups * inputs, *sizes)
     check_layer(rng, "Conv", x, random_weights(rng, groups * outputs, inputs, *kernel), attributes)
+
+
+@pytest.mark.parametrize(("side", "inputs", "outputs"), [(13, 256, 200), (27, 96, 150)])
+def test_quiet_pixels_beside_loud_ones_on_many_threads(side, inputs, outputs):
+    """Such outputs leave Winograd's algorithm, whose stages many threads take together."""
+    rng = np.random.default_rng(side)
+    loudness = rng.choice(np.float32([0, 1, 1e6]), (side, side), p=[0.5, 0.47, 0.03])
+    feeds = {"x": normal(rng, 1, inputs, side, side) * loudness}
+    w = random_weights(rng, outputs, inputs, 3, 3)
+    model = make_model([node("Conv", "x w", "y", pads=[1] * 4)], feeds, constants={"w": w})
+    expected = reference.conv(feeds["x"], w, None, pads=[1] * 4)
+    errors = np.linalg.norm(run_sprat(model, feeds, threads=7)[0] - expected, axis=1)
+    assert (errors <= 1e-4 * np.linalg.norm(expected, axis=1)).all()
+    assert_same_at_any_thread_count(model, feeds)
 
 
 @pytest.mark.parametrize(
