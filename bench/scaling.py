@@ -1,8 +1,8 @@
 """Estimates each network's efficiency on many cores, from task times that are measured on one.
 
 A model is planned for that many threads. Its tasks then run one by one, and are laid side by side
-as the pool would hand them out. So the estimate counts serial steps, uneven and repeated work, and
-hand-overs. It leaves out what cores share: memory bandwidth, caches and clock speed.
+in the shares that the pool starts with. So the estimate counts serial steps, uneven and repeated
+work, and hand-overs. It leaves out what cores share: memory bandwidth, caches and clock speed.
 """
 
 import argparse
