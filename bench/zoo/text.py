@@ -34,7 +34,9 @@ def _cases_without_segments(repository: str) -> Cases:
 
 def encoder(path: Path, repository: str, exporter: str, attention: str) -> Cases:
     model = transformers.AutoModel.from_pretrained(repository, attn_implementation=attention)
-    return _export(path, exporter, model, samples.text_cases(repository), "last_hidden_state")
+    has_segments = hasattr(model.config, "type_vocab_size")
+    cases = samples.text_cases(repository) if has_segments else _cases_without_segments(repository)
+    return _export(path, exporter, model, cases, "last_hidden_state")
 
 
 def classifier(path: Path, repository: str, exporter: str, attention: str) -> Cases:

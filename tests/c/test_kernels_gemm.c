@@ -171,6 +171,33 @@ static void test_operand_forms_and_epilogues(void **state) {
     }
 }
 
+/* Sparse rows beside dense ones. A weight that is not finite still reaches every row. */
+static void test_sparse_rows(void **state) {
+    uint64_t seed = 8;
+    for (int round = 0; round < 60; round++) {
+        int64_t m = random_between(&seed, 1, round % 10 ? 20 : 260);
+        problem p = random_problem(&seed, m, random_between(&seed, 90, 1200),
+                                   random_between(&seed, 1, 150));
+        for (int64_t row = 0; row < m; row++) {
+            int64_t rarity = random_between(&seed, round % 2 ? 1 : 8, row % 3 ? 12 : 2000);
+            for (int64_t k = 0; k < p.k; k++) {
+                p.a[row * p.k + k] *= random_between(&seed, 1, rarity) == 1 ? 1.0F : 0.0F;
+            }
+        }
+        p.form = round % A_FORMS;
+        p.accuracy = round % 4 < 2 ? GEMM_FULL : GEMM_PLAIN;
+        check(&p, *state);
+        int64_t column = p.n / 2;
+        p.b[random_between(&seed, 0, p.k - 1) * p.n + column] = round % 2 ? INFINITY : NAN;
+        float *out = multiply(&p, *state);
+        for (int64_t i = 0; i < m * p.n; i++) {
+            assert_true((bool)isfinite(out[i + i / p.n]) == (i % p.n != column));
+        }
+        mem_free(out);
+        free_problem(&p);
+    }
+}
+
 /* ---- Data that paired products dislike ---- */
 
 typedef enum hardship {
@@ -397,6 +424,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_tile_and_tail),
         cmocka_unit_test(test_operand_forms_and_epilogues),
+        cmocka_unit_test(test_sparse_rows),
         cmocka_unit_test(test_balancing_keeps_accuracy),
         cmocka_unit_test(test_rounding_keeps_eleven_bits),
         cmocka_unit_test(test_unpacking_gives_back_every_bit),

@@ -13,7 +13,7 @@
  *   vf_sum, vf_largest   across the lanes
  *   vi_max, vi_round  the latter from floats, like vf_round; a lane that does not fit is undefined
  *   vf_exchange(v, d) lane i takes lane i ^ d, for a constant power of two below LANES
- *   vi_any            whether any lane of a comparison holds
+ *   vi_any, vi_bits   whether any lane of a comparison holds; a bit for each lane that does
  *   vf_transpose      of LANES vectors, in place */
 #pragma once
 

@@ -61,6 +61,10 @@ ALWAYS_INLINE float vf_largest(vf v) {
     return _mm_max_ss(two, _mm_movehdup_ps(two))[0];
 }
 
+ALWAYS_INLINE uint32_t vi_bits(vi holds) {
+    return (uint32_t)_mm256_movemask_ps((vf)holds);
+}
+
 ALWAYS_INLINE bool vi_any(vi holds) {
     return _mm256_movemask_ps((vf)holds) != 0;
 }

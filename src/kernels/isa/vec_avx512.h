@@ -51,6 +51,10 @@ ALWAYS_INLINE float vf_largest(vf v) {
     return _mm512_reduce_max_ps(v);
 }
 
+ALWAYS_INLINE uint32_t vi_bits(vi holds) {
+    return _mm512_movepi32_mask((__m512i)holds);
+}
+
 ALWAYS_INLINE bool vi_any(vi holds) {
     return _mm512_movepi32_mask((__m512i)holds) != 0;
 }

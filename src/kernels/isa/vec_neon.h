@@ -41,6 +41,10 @@ ALWAYS_INLINE float vf_largest(vf v) {
     return vmaxvq_f32(v);
 }
 
+ALWAYS_INLINE uint32_t vi_bits(vi holds) {
+    return vaddvq_u32((uint32x4_t)(holds & (vi){1, 2, 4, 8}));
+}
+
 ALWAYS_INLINE bool vi_any(vi holds) {
     return vmaxvq_u32((uint32x4_t)holds) != 0;
 }

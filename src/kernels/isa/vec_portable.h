@@ -42,6 +42,10 @@ ALWAYS_INLINE float vf_largest(vf v) {
     return two[0] > two[1] ? two[0] : two[1];
 }
 
+ALWAYS_INLINE uint32_t vi_bits(vi holds) {
+    return (uint32_t)((holds[0] & 1) | (holds[1] & 2) | (holds[2] & 4) | (holds[3] & 8));
+}
+
 ALWAYS_INLINE bool vi_any(vi holds) {
     return (holds[0] | holds[1] | holds[2] | holds[3]) != 0;
 }

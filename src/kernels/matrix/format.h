@@ -15,6 +15,10 @@ enum {
     /* A prepared row may take ROOM_PITCH bytes for each ROOM_BYTES of the row of A, or part. */
     ROOM_BYTES = 768,
     ROOM_PITCH = ROOM_BYTES + CACHE_LINE,
+    /* A row of floats is sparse if at most one in SPARSITY is not zero, and its depth lies here. */
+    SPARSITY = 6,
+    SPARSE_LEAST_DEPTH = 96, /* which is also the least of a block */
+    SPARSE_MOST_DEPTH = 1 << 18,
 };
 
 /* Segment s of row r starts `offsets[s]` elements after `starts[r]`. */
@@ -32,6 +36,7 @@ typedef struct band {
     /* For the format: room for prepared rows, and two words for each row. */
     char *room;
     void *row_terms;
+    char *nonzeros;   /* a cache line, and nonzero_list_bytes() for each row: see isa/sparse.h */
     char *block_room; /* b.format->block_room() bytes */
 } band;
 
@@ -112,6 +117,11 @@ static inline char *panel_data(const gemm_b *b, int64_t column) {
 /* An odd number of cache lines, so that rows do not compete for cache sets. */
 static inline int64_t row_pitch_bytes(int64_t bytes) {
     return ((bytes + CACHE_LINE - 1) / CACHE_LINE | 1) * CACHE_LINE;
+}
+
+static inline int64_t nonzero_list_bytes(const gemm_b *b) {
+    int64_t depth = b->depth <= SPARSE_MOST_DEPTH ? b->depth : 0;
+    return (depth / SPARSITY + depth / SPARSE_LEAST_DEPTH + 2) * (int64_t)sizeof(uint16_t);
 }
 
 static inline bool adds_residual_last(const gemm_epilogue *e) {

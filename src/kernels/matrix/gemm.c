@@ -54,17 +54,24 @@ static int64_t whole_lines(int64_t bytes) {
     return (bytes + CACHE_LINE - 1) & -CACHE_LINE;
 }
 
+static int64_t nonzeros_room(const gemm_b *b, int64_t rows) {
+    bool lists = b->format->input_size == sizeof(float) && b->depth >= SPARSE_LEAST_DEPTH;
+    return lists ? CACHE_LINE + whole_lines(rows * nonzero_list_bytes(b)) : 0;
+}
+
 int64_t gemm_band_rows(const gemm_b *b) {
     int64_t room = row_room(b);
     int64_t least = clamp_i64((int64_t)4 * BAND_BYTES / room, LEAST_BAND_ROWS, GOOD_BAND_ROWS);
     return clamp_i64(BAND_BYTES / room, least, MOST_BAND_ROWS);
 }
 
-/* The sums, the list of rows, their room, a group of copies, and the format's room for a block. */
+/* The sums, the list of rows, their room, a group of copies, the lists of nonzeros, and the
+ * format's room for a block. */
 size_t gemm_scratch_bytes(const gemm_b *b, int64_t rows) {
     rows = min_i64(rows, gemm_band_rows(b));
     int64_t bytes = whole_lines(rows * (sums_room(b) + ROW_LIST_BYTES)) + rows * row_room(b) +
-                    min_i64(rows, ROW_GROUP) * row_pitch_bytes(row_bytes(b));
+                    min_i64(rows, ROW_GROUP) * row_pitch_bytes(row_bytes(b)) +
+                    nonzeros_room(b, rows);
     return (size_t)bytes + (b->format->block_room ? b->format->block_room(b) : 0);
 }
 
@@ -165,7 +172,8 @@ static void start_band(band_state *w, const tile_kernel *kernel, char *scratch, 
     d->row_terms = (void *)(starts + d->rows);
     d->room = scratch + whole_lines(d->rows * (sums_room(b) + ROW_LIST_BYTES));
     char *copies = d->room + d->rows * row_room(b);
-    d->block_room = copies + min_i64(d->rows, ROW_GROUP) * row_pitch_bytes(row_bytes(b));
+    d->nonzeros = copies + min_i64(d->rows, ROW_GROUP) * row_pitch_bytes(row_bytes(b));
+    d->block_room = d->nonzeros + nonzeros_room(b, d->rows);
     d->a = kernel->prepare_rows
                ? (row_list){.starts = starts, .offsets = one_segment, .segments = 1}
                : list_rows(d->g, starts);

@@ -3,6 +3,7 @@
 #include "kernels/matrix/isa/f32.h"
 
 #include "kernels/copy.h"
+#include "kernels/matrix/isa/sparse.h"
 
 #define MOST_VECTORS F32_VECTORS
 #define MOST_ROWS(vectors, variant) F32_ROWS(vectors)
@@ -25,14 +26,43 @@ void ISA_NAME(f32_multiply)(const tile *t, int rows, int vectors) {
     multiply_any(t, rows, vectors, 0);
 }
 
+static void list_sparse_rows(const band *d) {
+    ISA_NAME(list_nonzeros)(d, d->g->b.depth, 0);
+}
+
+static void check_block(tile *t) {
+    sparse_band *sparse = sparse_band_of(t->band);
+    if (!sparse->any) {
+        return;
+    }
+    vi undefined = {0};
+    for (const char *b = t->b; b < t->b + t->steps * t->b_pitch; b += sizeof(vf)) {
+        undefined |= ~(vf_abs(vf_load(b)) < INFINITY);
+    }
+    sparse->skips = !vi_any(undefined);
+}
+
+void ISA_NAME(f32_multiply_listed)(const tile *t, int rows, int vectors) {
+    if (sparse_band_of(t->band)->skips) {
+        ISA_NAME(multiply_skipping)(t, rows, vectors, ISA_NAME(f32_multiply));
+    } else {
+        ISA_NAME(f32_multiply)(t, rows, vectors);
+    }
+}
+
 static const tile_kernel *kernel(const gemm *g, int64_t column) {
     static const tile_kernel plain = {.most_rows = F32_MOST_ROWS,
                                       .block_depth = TILE_DEPTH,
                                       .multiply = ISA_NAME(f32_multiply),
                                       .multiply_tall = multiply_tall,
                                       .tall_tails = TALL_TAILS};
-    (void)g, (void)column;
-    return &plain;
+    static const tile_kernel deep = {.most_rows = F32_MOST_ROWS,
+                                     .block_depth = TILE_DEPTH,
+                                     .start_band = list_sparse_rows,
+                                     .start_block = check_block,
+                                     .multiply = ISA_NAME(f32_multiply_listed)};
+    (void)column;
+    return g->b.depth > TILE_DEPTH && !g->b.pitch ? &deep : &plain;
 }
 
 void ISA_NAME(f32_pack_rows)(float *to, const gemm_weights *weights) {

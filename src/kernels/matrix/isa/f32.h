@@ -29,6 +29,8 @@ extern const weight_format ISA_NAME(f32_format);
 void ISA_NAME(f32_pack_rows)(float *to, const gemm_weights *from);
 void ISA_NAME(f32_fill)(const gemm_b *b, int64_t row, int64_t column, const gemm_weights *part);
 void ISA_NAME(f32_multiply)(const tile *t, int rows, int vectors);
+/* The same, once the band's nonzeros are listed. */
+void ISA_NAME(f32_multiply_listed)(const tile *t, int rows, int vectors);
 void ISA_NAME(f32_finish)(const gemm_epilogue *e, const gemm_sums *sums);
 void ISA_NAME(f64_finish)(const gemm_epilogue *e, const gemm_sums *sums);
 void ISA_NAME(f32_dots)(float *sums, const float *x, const float *rows, int64_t pitch,

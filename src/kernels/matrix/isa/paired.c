@@ -11,6 +11,7 @@
 #if defined(SPRAT_AVX512)
 #include "kernels/matrix/isa/balance.h"
 #include "kernels/matrix/isa/epilogue.h"
+#include "kernels/matrix/isa/sparse.h"
 #include "kernels/tally.h"
 
 #define PAIRED_ADD "vaddps"
@@ -26,7 +27,7 @@ static float *row_scales(const band *d) {
     return d->row_terms;
 }
 
-/* NaN for a row that is not fit for pairing, and infinite for one that is mostly zeros. */
+/* NaN for a row that is not fit for pairing, or is sparse. */
 static float *row_corrections(const band *d) {
     return row_scales(d) + d->rows;
 }
@@ -80,29 +81,6 @@ ALWAYS_INLINE vf scale_block(float *row, int64_t depth, float factor) {
     return corrections[0] + corrections[1] + corrections[2];
 }
 
-static int64_t count_nonzero(const float *x, int64_t depth) {
-    int64_t count = 0;
-    for (int64_t k = 0; k < depth; k += LANES) {
-        vf items = vf_load_n(x + k, min_i64(LANES, depth - k));
-        count += __builtin_popcount(_mm512_cmp_ps_mask(items, vf_zero(), _CMP_NEQ_UQ));
-    }
-    return count;
-}
-
-/* Whether skipping a row's zeros beats multiplying them. Its start settles most rows. */
-static bool is_sparse(const float *row, int64_t block_pitch, int64_t depth) {
-    enum { START = 2 * LANES, SPARSITY = 12 };
-    int64_t count = count_nonzero(row, START);
-    if (count > START / 4) {
-        return false;
-    }
-    count = 0;
-    for (int64_t k = 0; k < depth; k += BALANCED_DEPTH, row += block_pitch) {
-        count += count_nonzero(row, min_i64(depth - k, BALANCED_DEPTH));
-    }
-    return count * SPARSITY <= depth;
-}
-
 static void balance_rows(const band *d, int64_t first, int count, const row_list *from) {
     _Static_assert(ROW_GROUP == LANES, "each row of a group is measured in one lane");
     const gemm_b *b = &d->g->b;
@@ -140,36 +118,16 @@ static void balance_rows(const band *d, int64_t first, int count, const row_list
     }
     vf_store_n(row_scales(d) + first, vf_select(zero, vf_zero(), scale), count);
     vf_store_n(row_corrections(d) + first, vf_select(fit, correction, vf_splat(NAN)), count);
-    for (int64_t r = 0; r < count; r++) {
-        if (is_sparse(data + r * BALANCED_PITCH, block_pitch, b->depth)) {
-            row_corrections(d)[first + r] = INFINITY;
-        }
+}
+
+static void list_sparse_rows(const band *d) {
+    ISA_NAME(list_nonzeros)(d, BALANCED_DEPTH, d->rows * BALANCED_PITCH);
+    for (int64_t r = 0; sparse_band_of(d)->any && r < d->rows; r++) {
+        row_corrections(d)[r] = ISA_NAME(is_listed)(d, r) ? NAN : row_corrections(d)[r];
     }
 }
 
 /* ---- The tiles ---- */
-
-/* One row, as the plain tile would sum it: the weights are finite, so zeros add nothing. */
-ALWAYS_INLINE void multiply_sparse(const tile *t, int vectors) {
-    const float *a = first_input(t);
-    vf sums[1][TILE_VECTORS];
-    clear_sums(sums, 1, vectors);
-    for (int64_t first = 0; first < t->steps; first += 4 * LANES) {
-        uint64_t nonzero = 0;
-        UNROLL for (int64_t at = 0; at < 4 * LANES; at += LANES) {
-            vf items = vf_load_n(a + first + at, clamp_i64(t->steps - first - at, 0, LANES));
-            nonzero |= (uint64_t)_mm512_cmp_ps_mask(items, vf_zero(), _CMP_NEQ_UQ) << at;
-        }
-        for (; nonzero; nonzero &= nonzero - 1) {
-            int64_t k = first + __builtin_ctzll(nonzero);
-            UNROLL for (int v = 0; v < vectors; v++) {
-                sums[0][v] =
-                    vf_fma(vf_splat(a[k]), load_vector(t->b + k * t->b_pitch, v), sums[0][v]);
-            }
-        }
-    }
-    store_sums(t, sums, 1, vectors, add_floats);
-}
 
 /* A bit for each of up to 32 rows that does not get the paired tile. */
 ALWAYS_INLINE uint32_t unpaired_rows(const float *corrections, int64_t rows) {
@@ -189,23 +147,11 @@ static __attribute__((noinline)) void multiply_mixed(const tile *whole, const fl
                                                      int rows, int vectors) {
     tile t = *whole;
     for (int r = 0, run = 0; r < rows; r += run, t.a.starts += run, t.sums += run * t.sums_pitch) {
-        int kind = fpclassify(corrections[r]);
-        for (run = 1; kind != FP_INFINITE && r + run < rows &&
-                      isnan(corrections[r + run]) == isnan(corrections[r]) &&
-                      !isinf(corrections[r + run]);) {
+        bool unfit = isnan(corrections[r]);
+        for (run = 1; r + run < rows && (bool)isnan(corrections[r + run]) == unfit;) {
             run++;
         }
-        if (kind == FP_NAN) {
-            ISA_NAME(f32_multiply)(&t, run, vectors);
-        } else if (kind != FP_INFINITE) {
-            multiply_paired(&t, run, vectors);
-        } else if (vectors == 3) {
-            multiply_sparse(&t, 3);
-        } else if (vectors == 2) {
-            multiply_sparse(&t, 2);
-        } else {
-            multiply_sparse(&t, 1);
-        }
+        (unfit ? ISA_NAME(f32_multiply_listed) : multiply_paired)(&t, run, vectors);
     }
 }
 
@@ -382,12 +328,13 @@ static void finish(const tile *t, int64_t first, const gemm_epilogue *e, const g
 /* ---- The format ---- */
 
 static const tile_kernel *kernel(const gemm *g, int64_t column) {
-#define ON_BALANCED_ROWS \
-    ON_ROWS_IN_BLOCKS, .block_depth = BALANCED_DEPTH, .prepare_rows = balance_rows
+#define ON_BALANCED_ROWS                                                            \
+    ON_ROWS_IN_BLOCKS, .block_depth = BALANCED_DEPTH, .prepare_rows = balance_rows, \
+                       .start_band = list_sparse_rows
     static const tile_kernel paired = {ON_BALANCED_ROWS, PAIRED_ROWS, .multiply = multiply,
                                        .finish = finish};
     static const tile_kernel unpaired = {ON_BALANCED_ROWS, .most_rows = F32_MOST_ROWS,
-                                         .multiply = ISA_NAME(f32_multiply),
+                                         .multiply = ISA_NAME(f32_multiply_listed),
                                          .finish = finish_unpaired};
     return least_energy(&g->b, column) >= 0 ? &paired : &unpaired;
 }
