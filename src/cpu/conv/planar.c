@@ -65,7 +65,8 @@ bool conv_suits_planar(const conv_layer *l) {
         pixels *= p.tile[i];
     }
     /* Pixels of many channels take longer to turn into planes than to read as they are. */
-    bool read_in_place = l->x_pitch && l->inputs >= lanes && conv_suits_narrow(l);
+    bool half_full = 2 * l->groups * min_i64(l->inputs, l->outputs) >= lanes;
+    bool read_in_place = l->x_pitch && (half_full || (l->inputs >= lanes && conv_suits_narrow(l)));
     return !read_in_place && pixels >= LEAST_PIXELS && p.length <= 2 * pixels &&
            p.plane <= pixels * (3 + window_tap_count(&l->window) / 4);
 }

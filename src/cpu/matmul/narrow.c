@@ -14,11 +14,12 @@ bool matmul_is_narrow(const matmul_plan *p, const step *s) {
         p->rows < LEAST_ROWS || p->depth == 0 || p->depth > MOST_DEPTH) {
         return false;
     }
-    /* In multiply-adds of a vector, for each row. Transposing a vector takes about four. */
+    /* In multiply-adds of a vector, for each row. Transposing a vector takes about seven. */
     int64_t lanes = KERNELS(matrix_kernels)->lanes * (int64_t)sizeof(float) / number_size(type);
     int64_t across_columns = (p->depth + 6) * ceil_div(p->columns, lanes) * lanes;
-    int64_t turning = 4 * (round_up(p->depth, 4) + round_up(p->columns, 4));
-    return p->columns < lanes && p->depth * p->columns + turning < across_columns;
+    int64_t turned =
+        (p->strides[LEFT].row == 1 ? 0 : round_up(p->depth, 4)) + round_up(p->columns, 4);
+    return p->columns < lanes && p->depth * p->columns + 7 * turned < across_columns;
 }
 
 /* Whole tiles of the kernel. */
