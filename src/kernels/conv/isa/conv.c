@@ -72,19 +72,25 @@ static void listed(const depthwise_run *run) {
 
 /* ---- Depthwise, sliding ---- */
 
-ALWAYS_INLINE void load_taps(const depthwise_run *r, vf *taps, int64_t row, int64_t c, int size) {
+/* `whole` is false if all the channels are less than a vector. */
+ALWAYS_INLINE vf load_channels(const depthwise_run *r, const float *from, bool whole) {
+    return whole ? load_once(from) : vf_load_n(from, r->channels);
+}
+
+ALWAYS_INLINE void load_taps(const depthwise_run *r, vf *taps, int64_t row, int64_t c, int size,
+                             bool whole) {
     UNROLL for (int t = 0; t < size; t++) {
-        taps[t] = load_once(r->weights + (row * size + t) * r->channels + c);
+        taps[t] = load_channels(r, r->weights + (row * size + t) * r->channels + c, whole);
     }
 }
 
 /* Adds one row of the window. Bit j of `inside` says whether column j lies in the input. */
 ALWAYS_INLINE void slide_row(const depthwise_run *r, vf *sums, int64_t at, const vf *taps,
-                             uint32_t inside, int size, int stride) {
+                             uint32_t inside, int size, int stride, bool whole) {
 #pragma GCC unroll 32
     for (int column = 0; column < (PIXELS - 1) * stride + size; column++) {
         if (__builtin_expect(inside >> column & 1, 1)) {
-            vf item = load_once(r->x + at);
+            vf item = load_channels(r, r->x + at, whole);
             UNROLL for (int t = column % stride; t < size; t += stride) {
                 if (t <= column && column - t < PIXELS * stride) {
                     int p = (column - t) / stride;
@@ -98,15 +104,15 @@ ALWAYS_INLINE void slide_row(const depthwise_run *r, vf *sums, int64_t at, const
 
 /* One vector of channels, down all the rows, so that each input is fetched once. */
 ALWAYS_INLINE void slide_down(const depthwise_run *r, int64_t pixel, int64_t c, uint32_t inside,
-                              int size, int stride) {
+                              int size, int stride, bool whole) {
     int64_t left = r->x_start + window_input_at(&r->across, r->column + pixel, 0) * r->x_pitch + c;
     int64_t pixels = r->pixels - pixel;
-    vf bias = r->bias ? vf_load(r->bias + c) : vf_zero();
+    vf bias = r->bias ? load_channels(r, r->bias + c, whole) : vf_zero();
     /* A 3x3 window's weights stay in registers. */
     const bool small = size == 3 && VECTOR_REGISTERS >= 32;
     vf taps[3][WIDEST];
     UNROLL for (int t = 0; small && t < 3; t++) {
-        load_taps(r, taps[t], min_i64(t, r->down.size - 1), c, size);
+        load_taps(r, taps[t], min_i64(t, r->down.size - 1), c, size, whole);
     }
     int64_t row_step = r->across.input * r->x_pitch;
     for (int64_t row = 0; row < r->rows; row++) {
@@ -118,56 +124,62 @@ ALWAYS_INLINE void slide_down(const depthwise_run *r, int64_t pixel, int64_t c, 
         UNROLL for (int t = 0; small && t < 3; t++, line += r->down.dilation) {
             if (__builtin_expect(t < r->down.size && (uint64_t)line < (uint64_t)r->down.input, 1)) {
                 slide_row(r, sums, left + line * row_step, taps[t], opaque_bits(inside), size,
-                          stride);
+                          stride, whole);
             }
         }
         for (int64_t t = 0; !small && t < r->down.size; t++, line += r->down.dilation) {
             if (__builtin_expect((uint64_t)line < (uint64_t)r->down.input, 1)) {
-                load_taps(r, taps[0], t, c, size);
+                load_taps(r, taps[0], t, c, size, whole);
                 slide_row(r, sums, left + line * row_step, taps[0], opaque_bits(inside), size,
-                          stride);
+                          stride, whole);
             }
         }
         int64_t at = (row * r->across.output + pixel) * r->y_pitch + c;
         UNROLL for (int p = 0; p < PIXELS; p++) {
             if (__builtin_expect(p < pixels, 1)) {
-                vf_store(r->y + at, vf_clamp(sums[p], r->low, r->high));
+                vf y = vf_clamp(sums[p], r->low, r->high);
+                whole ? vf_store(r->y + at, y) : vf_store_n(r->y + at, y, r->channels);
             }
             at = step_on(at, r->y_pitch);
         }
     }
 }
 
-ALWAYS_INLINE void slide(const depthwise_run *run, int size, int stride) {
+ALWAYS_INLINE void slide(const depthwise_run *run, int size, int stride, bool whole) {
     const depthwise_run r = *run;
     for (int64_t pixel = 0; pixel < r.pixels; pixel += PIXELS) {
         int columns = ((int)min_i64(PIXELS, r.pixels - pixel) - 1) * stride + size;
         uint32_t inside = bits_inside((interval){0, r.across.input},
                                       window_input_at(&r.across, r.column + pixel, 0), columns);
         for (int64_t c = 0; c < r.channels; c += LANES) {
-            slide_down(&r, pixel, whole_vector_at(c, r.channels), inside, size, stride);
+            slide_down(&r, pixel, whole ? whole_vector_at(c, r.channels) : 0, inside, size, stride,
+                       whole);
         }
     }
 }
 
 static void slide_3_by_1(const depthwise_run *r) {
-    slide(r, 3, 1);
+    slide(r, 3, 1, true);
 }
 
 static void slide_3_by_2(const depthwise_run *r) {
-    slide(r, 3, 2);
+    slide(r, 3, 2, true);
 }
 
 static void slide_5_by_1(const depthwise_run *r) {
-    slide(r, 5, 1);
+    slide(r, 5, 1, true);
 }
 
 static void slide_5_by_2(const depthwise_run *r) {
-    slide(r, 5, 2);
+    slide(r, 5, 2, true);
 }
 
 static void slide_7_by_1(const depthwise_run *r) {
-    slide(r, 7, 1);
+    slide(r, 7, 1, true);
+}
+
+static void slide_few_channels(const depthwise_run *r) {
+    slide(r, 3, 1, false);
 }
 
 static depthwise_fn *sliding(const depthwise_run *r) {
@@ -177,10 +189,15 @@ static depthwise_fn *sliding(const depthwise_run *r) {
         [5] = {NULL, slide_5_by_1, slide_5_by_2},
         [7] = {NULL, slide_7_by_1},
     };
-    bool listed_here = axis->size <= WIDEST && axis->stride <= 2 && axis->dilation == 1;
-    return listed_here && r->channels >= LANES && r->down.size <= axis->size
-               ? table[axis->size][axis->stride]
-               : NULL;
+    if (axis->size > WIDEST || axis->stride > 2 || axis->dilation != 1 ||
+        r->down.size > axis->size) {
+        return NULL;
+    }
+    /* Only AVX-512 loads a part of a vector as quickly as a whole one. */
+    bool few_fit = LANES == 16 && axis->size == 3 && axis->stride == 1;
+    return r->channels >= LANES ? table[axis->size][axis->stride]
+           : few_fit            ? slide_few_channels
+                                : NULL;
 }
 
 /* ---- Thin layers ---- */
