@@ -49,3 +49,15 @@ static inline int64_t ceil_div(int64_t a, int64_t b) {
 static inline int64_t round_up(int64_t x, int64_t multiple) {
     return ceil_div(x, multiple) * multiple;
 }
+
+/* From `begin` up to, but not including, `end`, which is never less. */
+typedef struct interval {
+    int64_t begin, end;
+} interval;
+
+/* One of `parts` nearly equal shares of [0, count). */
+static inline interval share_of(int64_t count, int64_t parts, int64_t part) {
+    int64_t size = count / parts, extra = count % parts;
+    return (interval){part * size + min_i64(part, extra),
+                      (part + 1) * size + min_i64(part + 1, extra)};
+}

@@ -39,9 +39,8 @@ typedef struct range_job {
 
 static void run_range(void *context, int64_t task, int worker) {
     const range_job *job = context;
-    int64_t length = job->count / job->tasks, longer = job->count % job->tasks;
-    int64_t begin = task * length + min_i64(task, longer);
-    job->fn(job->context, begin, begin + length + (task < longer), worker);
+    interval range = share_of(job->count, job->tasks, task);
+    job->fn(job->context, range.begin, range.end, worker);
 }
 
 void pool_ranges(thread_pool *pool, int64_t count, int64_t item_cost, range_fn *fn, void *context) {

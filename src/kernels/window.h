@@ -17,11 +17,6 @@ typedef struct window_geometry {
     window_axis axes[MAX_SPATIAL];
 } window_geometry;
 
-/* From `begin` up to, but not including, `end`, which is never less. */
-typedef struct interval {
-    int64_t begin, end;
-} interval;
-
 static inline int64_t window_input_at(const window_axis *a, int64_t output, int64_t tap) {
     return output * a->stride + tap * a->dilation - a->pad_before;
 }

@@ -103,13 +103,6 @@ static inline size_t whole_lines(size_t bytes) {
     return (bytes + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
 }
 
-/* One of `parts` nearly equal shares of [0, count). */
-static inline interval share_of(int64_t count, int64_t parts, int64_t part) {
-    int64_t size = count / parts, extra = count % parts;
-    return (interval){part * size + min_i64(part, extra),
-                      (part + 1) * size + min_i64(part + 1, extra)};
-}
-
 static inline void *conv_output_at(const conv_job *job, int64_t pixel, int64_t channel) {
     const conv_layer *l = job->layer;
     int64_t size = l->y_type == SPRAT_F32 ? 4 : (int64_t)dtype_size(l->y_type);

@@ -217,7 +217,7 @@ static void plan_scratch(conv_layer *l, winograd_plan *p) {
     p->output_pitch = point_pitch(p->batch_tiles * p->slab_channels);
     int64_t depth = l->inputs * window_tap_count(&l->window);
     gemm_b windows = gemm_b_plain(NULL, depth, FALLBACK_PIXELS), matrix = slab_format(l, 0);
-    /* Its packed windows, then the plain ones or its results. */
+    /* The fallback has its packed windows, then the plain ones or its results. */
     size_t fallback = float_bytes(FALLBACK_PIXELS * max_i64(depth, l->outputs)) + windows.bytes;
     size_t outputs = float_bytes((p->in_stages ? p->slabs : 1) * p->points * p->output_pitch);
     int64_t columns = p->batch_tiles * s.outputs;

@@ -3,18 +3,6 @@
 
 /* `type` is a constant wherever the functions that take it are inlined. */
 
-/* A bit for each four bytes where the comparison holds. */
-ALWAYS_INLINE uint32_t word_bits(vf holds) {
-#if defined(SPRAT_AVX512)
-    return _mm512_movepi32_mask((__m512i)holds);
-#elif defined(SPRAT_AVX2)
-    return (uint32_t)_mm256_movemask_ps(holds);
-#else
-    vi bits = (vi)holds & (vi){1, 2, 4, 8};
-    return (uint32_t)(bits[0] | bits[1] | bits[2] | bits[3]);
-#endif
-}
-
 ALWAYS_INLINE vi is_nan(sprat_dtype type, vf x) {
     return type == SPRAT_F32 ? vf_is_nan(x) : type == SPRAT_F64 ? (vi)vd_is_nan((vd)x) : (vi){0};
 }
@@ -32,8 +20,7 @@ ALWAYS_INLINE vi reversal(sprat_dtype type, bool reverses) {
 
 ALWAYS_INLINE uint32_t matches(sprat_dtype type, const float *x, int64_t words, vf wanted) {
     vf v = vf_load_n(x, words);
-    return word_bits((vf)((vi)typed_equal(type, v, wanted) | is_nan(type, v))) &
-           ((1U << words) - 1);
+    return vi_bits((vi)typed_equal(type, v, wanted) | is_nan(type, v)) & ((1U << words) - 1);
 }
 
 /* The row holds `wanted`, and holds no NaN unless that is one. */
@@ -145,8 +132,8 @@ static void in_columns(int64_t *to, const matrix_span *m, bool smallest, bool la
 
 ALWAYS_INLINE uint32_t bits_beyond(sprat_dtype type, vf x, vf limit, vi flip) {
     x = (vf)((vi)x ^ flip);
-    return type == SPRAT_F32 ? word_bits((vf) ~(x <= limit))
-                             : word_bits(typed_less(type, limit, x)) & 0x5555;
+    return type == SPRAT_F32 ? vi_bits(~(x <= limit))
+                             : vi_bits((vi)typed_less(type, limit, x)) & 0x5555;
 }
 
 ALWAYS_INLINE int64_t list_beyond(sprat_dtype type, int64_t *to, int64_t wanted, const float *from,

@@ -52,11 +52,10 @@ gemm_split gemm_choose_split(const gemm_b *b, int64_t rows, int threads) {
 gemm_part gemm_part_of(const gemm *g, gemm_split split, int64_t task) {
     int64_t panels = ceil_div(g->b.columns, g->b.panel), slices = split.column_parts * split.slices;
     int64_t row_part = task / slices, slice = task % slices;
-    int64_t rows = g->rows / split.row_parts, longer = g->rows % split.row_parts;
-    int64_t row = row_part * rows + min_i64(row_part, longer);
+    interval rows = share_of(g->rows, split.row_parts, row_part);
     int64_t column_end = (slice + 1) * panels / slices * g->b.panel;
-    return (gemm_part){.row_begin = row,
-                       .row_end = row + rows + (row_part < longer),
+    return (gemm_part){.row_begin = rows.begin,
+                       .row_end = rows.end,
                        .column_begin = slice * panels / slices * g->b.panel,
                        .column_end = min_i64(column_end, g->b.columns)};
 }

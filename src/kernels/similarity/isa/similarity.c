@@ -51,11 +51,8 @@ ALWAYS_INLINE vi keep_by_bits(vi x, const uint8_t *row, int64_t first) {
 ALWAYS_INLINE uint32_t bits_at_least(vf a, vf b) {
 #if defined(SPRAT_AVX512)
     return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ);
-#elif defined(SPRAT_AVX2)
-    return (uint32_t)_mm256_movemask_ps((vf)(a >= b));
 #else
-    vi bits = (a >= b) & lane_bits();
-    return (uint32_t)(bits[0] | bits[1] | bits[2] | bits[3]);
+    return vi_bits(a >= b);
 #endif
 }
 
